@@ -1,0 +1,7 @@
+"""Replay buffers for reinforcement learning from pixels, in a small share of the usual memory."""
+
+from .buffer import CompressedReplayBuffer
+from .callback import BufferStatsCallback
+from .codecs.base import DamagedError
+
+__all__ = ["BufferStatsCallback", "CompressedReplayBuffer", "DamagedError"]

@@ -1,0 +1,324 @@
+"""Stable-Baselines3's replay buffer interface over the store."""
+
+import functools
+import inspect
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import VecNormalize
+
+from . import stock
+from .codecs.base import State
+from .coding import lookup
+from .coding.memory import Array
+from .options import real_number, refuse_unknown, whole_number
+from .returns import n_step_returns
+from .spaces import Space, space_from, space_state
+from .store import files
+from .store.reader import NOWHERE, Reader
+from .store.schema import Schema
+from .store.snapshot import restore, snapshot
+from .store.store import SIZE_NAMES, Store
+from .views import LazyArray, wrapped
+
+Observations = Array | dict[str, Array]
+Samples = ReplayBufferSamples | DictReplayBufferSamples
+
+_KIND = "replay buffer"
+_MAX_ENVS = 1 << 20
+_MAX_N_STEPS = 1 << 16
+
+
+def _column_view(name: str) -> Any:
+    def get(self: "CompressedReplayBuffer") -> LazyArray:
+        column = self._store.schema.record[name]
+        read, write = functools.partial(self._read_column, name), functools.partial(self._write_column, name)
+        return LazyArray((self.buffer_size, self.n_envs, *column.shape), column.base, read, write)
+
+    return property(get, lambda self, values: get(self).__setitem__(slice(None), values))
+
+
+class CompressedReplayBuffer(ReplayBuffer):
+    """A replay buffer that returns exactly what SB3's own would, from a small share of the memory.
+
+    It stands in for ``ReplayBuffer``, ``DictReplayBuffer`` and ``NStepReplayBuffer``, and takes
+    their arguments. One thread may sample while another adds.
+
+    :param optimize_memory_usage: accepted and ignored: frames are always shared.
+    :param n_steps: the number of rewards that a sampled return sums.
+    :param gamma: their discount. Give the model's: SB3 does not pass it on.
+    """
+
+    __module__ = "compressed_replay"  # Pickles name the class by its public path.
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Space,
+        action_space: Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+        **unknown: Any,
+    ) -> None:
+        # The base classes' constructors are not called: they allocate the full arrays.
+        refuse_unknown(unknown, list(inspect.signature(CompressedReplayBuffer).parameters)[:-1])
+        self.n_envs = whole_number("n_envs", n_envs, most=_MAX_ENVS)
+        self.buffer_size = max(whole_number("buffer_size", buffer_size, least=0) // self.n_envs, 1)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
+        self.action_dim = get_action_dim(action_space)
+        self.device = get_device(device)
+        self.optimize_memory_usage = bool(optimize_memory_usage)
+        self.handle_timeout_termination = bool(handle_timeout_termination)
+        self.n_steps = whole_number("n_steps", n_steps, most=_MAX_N_STEPS)
+        self.gamma = real_number("gamma", gamma, 0, 1)
+
+        self._keys = list(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else None
+        self._entries = self._by_field(observation_space, "observation_space")
+        if any(isinstance(entry, spaces.Dict) for entry in self._entries):
+            raise ValueError("Nested Dict observations are not supported, here or by SB3. Flatten them.")
+        fields = [(tuple(map(int, get_obs_shape(entry))), np.dtype(entry.dtype)) for entry in self._entries]
+        number = ((), np.dtype(np.float32))
+        action = ((int(self.action_dim),), np.dtype(self._maybe_cast_dtype(action_space.dtype)))
+        schema = Schema(fields, {"actions": action, "rewards": number, "dones": number, "timeouts": number})
+        self._store = Store(schema, self.n_envs, self.buffer_size)
+
+    @property
+    def pos(self) -> int:  # type: ignore[override]
+        return self._store.n_steps % self.buffer_size
+
+    @property
+    def full(self) -> bool:  # type: ignore[override]
+        return self._store.n_steps >= self.buffer_size
+
+    def size(self) -> int:
+        return min(self._store.n_steps, self.buffer_size)
+
+    def reset(self) -> None:
+        with self._store.lock:
+            self._store.clear()
+
+    def add(  # type: ignore[override]
+        self,
+        obs: Observations,
+        next_obs: Observations,
+        action: Array,
+        reward: Array,
+        done: Array,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Add one step of every env. The arrays are not kept, and may be reused."""
+        pairs = list(zip(self._conformed(obs, "obs"), self._conformed(next_obs, "next_obs"), strict=True))
+        action = np.asarray(action)
+        if action.size != self.n_envs * self.action_dim:
+            raise ValueError(f"action has shape {action.shape}, but ({self.n_envs}, {self.action_dim}) was expected.")
+        if self.handle_timeout_termination and len(infos) not in (1, self.n_envs):
+            raise ValueError(f"infos has {len(infos)} entries, but one for each of {self.n_envs} envs was expected.")
+        timeouts = [info.get("TimeLimit.truncated", False) for info in infos] if self.handle_timeout_termination else 0
+        columns = {"actions": action.reshape(self.n_envs, -1), "rewards": reward, "dones": done, "timeouts": timeouts}
+        with self._store.lock:
+            self._store.add(pairs, columns)
+
+    def _by_field(self, value: Any, name: str) -> list[Any]:
+        if self._keys is None:
+            return [value]
+        try:
+            return [value[key] for key in self._keys]
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"{name} must be a dict with the keys {self._keys}: {error!r}.") from error
+
+    def _conformed(self, observations: Observations, name: str) -> list[Array]:
+        arrays = self._by_field(observations, name)
+        for field, (shape, dtype) in enumerate(self._store.schema.fields):
+            array, wanted = np.asarray(arrays[field], dtype), (self.n_envs, *shape)
+            if array.shape != wanted:
+                discrete = isinstance(self._entries[field], spaces.Discrete) and array.size == self.n_envs
+                if not (discrete or (self.n_envs == 1 and array.shape == shape)):
+                    where = f"{name}[{self._keys[field]!r}]" if self._keys else name
+                    raise ValueError(f"{where} has shape {array.shape}, but (n_envs, ...) = {wanted} was expected.")
+                array = array.reshape(wanted)
+            arrays[field] = array
+        return arrays
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
+        """Draw transitions uniformly, with the same two calls of numpy's global generator as SB3 makes."""
+        with self._store.lock:
+            if (size := self.size()) == 0:
+                raise ValueError("Cannot sample: the buffer is empty. Add transitions first.")
+            return self._batch(np.random.randint(0, size, size=batch_size), env)
+
+    def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
+        with self._store.lock:
+            return self._batch(wrapped(np.asarray(batch_inds), self.buffer_size), env)
+
+    def _batch(self, rows: Array, env: VecNormalize | None) -> Samples:
+        reader, schema = self._store.reader(), self._store.schema
+        places = last_places = self._locate(reader, rows, np.random.randint(0, self.n_envs, size=len(rows)))
+        records = last_records = reader.records(places)
+        first = last = schema.structured(records)
+        discounts = None
+        if self.n_steps == 1:
+            rewards = self._normalize_reward(first["rewards"].reshape(-1, 1).copy(), env)
+        else:
+            sequences = reader.follow(places, self.n_steps)
+            steps = schema.structured(reader.records(sequences.reshape(-1, 2))).reshape(-1, self.n_steps)
+            ends = np.logical_or(steps["dones"], steps["timeouts"])
+            ends[:, :-1] |= sequences[:, 1:, 0] < 0
+            rewards, discounts, step = n_step_returns(self._normalize_reward(steps["rewards"], env), ends, self.gamma)
+            last_places = sequences[np.arange(len(rows)), step]
+            last_records = reader.records(last_places)
+            last = schema.structured(last_records)
+
+        both = [reader.observations(i, places, records, last_places, last_records) for i in range(len(schema.fields))]
+        return (ReplayBufferSamples if self._keys is None else DictReplayBufferSamples)(
+            self._observation_tensors([array[: len(rows)] for array in both], env),
+            self._tensor(first["actions"].copy()),
+            self._observation_tensors([array[len(rows) :] for array in both], env),
+            self._tensor((last["dones"] * (1 - last["timeouts"])).reshape(-1, 1)),
+            self._tensor(rewards),
+            None if discounts is None else self._tensor(discounts),
+        )
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return self.to_torch(array, copy=False)
+
+    def _observation_tensors(self, arrays: list[Array], env: VecNormalize | None) -> Any:
+        observations = self._normalize_obs(self._as_observations(arrays), env)
+        if isinstance(observations, dict):
+            return {key: self._tensor(array) for key, array in observations.items()}
+        return self._tensor(observations)
+
+    def _as_observations(self, by_field: list[Any]) -> Any:
+        return by_field[0] if self._keys is None else dict(zip(self._keys, by_field, strict=True))
+
+    def _locate(self, reader: Reader, rows: Array, envs: Array) -> Array:
+        return lookup.locate_in_ring(reader.table, rows, envs, self.n_envs, self._store.n_steps, self.buffer_size)
+
+    actions = _column_view("actions")
+    rewards = _column_view("rewards")
+    dones = _column_view("dones")
+    timeouts = _column_view("timeouts")
+
+    @property
+    def observations(self) -> Any:  # type: ignore[override]
+        """A read-only ``LazyArray`` of (rows, envs, ...), or a dict of them. Unwritten rows are zeros."""
+        return self._observation_views(following=False)
+
+    @property
+    def next_observations(self) -> Any:  # type: ignore[override]
+        return self._observation_views(following=True)
+
+    def _observation_views(self, following: bool) -> Any:
+        views = [
+            LazyArray((self.buffer_size, self.n_envs, *shape), dtype, functools.partial(self._read_field, i, following))
+            for i, (shape, dtype) in enumerate(self._store.schema.fields)
+        ]
+        return self._as_observations(views)
+
+    def _read_field(self, field: int, following: bool, rows: Array, envs: Array) -> Array:
+        with self._store.lock:
+            reader = self._store.reader()
+            places = self._locate(reader, rows, envs)
+            records = reader.records(places)
+            first, second = (NOWHERE, places) if following else (places, NOWHERE)
+            return reader.observations(field, first, records, second, records)
+
+    def _read_column(self, name: str, rows: Array, envs: Array) -> Array:
+        with self._store.lock:
+            reader = self._store.reader()
+            return self._store.schema.structured(reader.records(self._locate(reader, rows, envs)))[name]
+
+    def _write_column(self, name: str, rows: Array, envs: Array, values: Array) -> None:
+        with self._store.lock:
+            self._store.write(name, self._locate(self._store.reader(), rows, envs), values)
+
+    @property
+    def nbytes(self) -> int:
+        """All the memory that the buffer holds."""
+        with self._store.lock:
+            return self._store.sizes().total()
+
+    def stats(self) -> dict[str, Any]:
+        """``nbytes``, its parts, and how it compares with SB3's buffer; ``docs/usage.md`` lists the keys."""
+        with self._store.lock:
+            sizes, transitions = self._store.sizes(), self.size() * self.n_envs
+            frames_by_level = self._store.frames_by_level()
+        schema = self._store.schema
+        column_bytes = sum(schema.record[name].itemsize for name in stock.COLUMNS)
+        stock_bytes = transitions * (2 * sum(schema.field_bytes) + column_bytes)
+        return {
+            "transitions": transitions,
+            "nbytes": sizes.total(),
+            "stock_nbytes": stock_bytes,
+            "ratio": stock_bytes / sizes.total(),
+            "frames_by_level": frames_by_level,
+            **{f"{name}_bytes": sizes[name] for name in SIZE_NAMES},
+        }
+
+    def save(self, path: files.StrPath) -> None:
+        """Write the buffer to a checksummed file without pickle. A failure leaves any older file as it was."""
+        with self._store.lock:
+            files.write(path, self._packed())
+
+    @classmethod
+    def load(cls, path: files.StrPath, device: torch.device | str = "auto") -> Self:
+        """Read a file that ``save`` wrote."""
+        buffer = cls.__new__(cls)
+        buffer._unpack(files.read(path), get_device(device))
+        return buffer
+
+    def _packed(self) -> files.Packed:
+        names = ("n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma")
+        state: State = {
+            "options": {"buffer_size": self.buffer_size * self.n_envs, **{name: getattr(self, name) for name in names}},
+            "observation_space": space_state(self.observation_space),
+            "action_space": space_state(self.action_space),
+            "store": snapshot(self._store),
+        }
+        return files.pack(_KIND, state)
+
+    def _unpack(self, packed: files.Packed, device: torch.device) -> None:
+        with files.unpacking(_KIND, packed) as state:
+            both_spaces = {name: space_from(state[name]) for name in ("observation_space", "action_space")}
+            buffer = CompressedReplayBuffer(device=device, **both_spaces, **state["options"])
+            restore(buffer._store, state["store"])
+        vars(self).update(vars(buffer))
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._store.lock:
+            packed = self._packed()
+            arrays = {name: array.copy() for name, array in packed["arrays"].items()}
+        ours = vars(CompressedReplayBuffer(1, self.observation_space, self.action_space, "cpu"))
+        added = {name: value for name, value in vars(self).items() if name not in ours}  # By a subclass or a user.
+        return {"metadata": packed["metadata"], "arrays": arrays, "device": str(self.device), "attributes": added}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._unpack({"metadata": state["metadata"], "arrays": state["arrays"]}, get_device(state["device"]))
+        vars(self).update(state["attributes"])
+
+    @classmethod
+    def from_stock(cls, source: ReplayBuffer, **options: Any) -> Self:
+        """Compress an SB3 buffer, keeping its transitions in the same rows and its settings unless overridden."""
+        buffer = cls(**{**stock.settings_of(source), **options})
+        steps = stock.valid_steps(source)
+        buffer._store.clear(steps.start if buffer.buffer_size == source.buffer_size else 0)
+        for obs, next_obs, columns in stock.transitions(source, steps):
+            pairs = list(zip(buffer._conformed(obs, "obs"), buffer._conformed(next_obs, "next_obs"), strict=True))
+            buffer._store.add(pairs, columns)
+        return buffer
+
+    def to_stock(self) -> ReplayBuffer:
+        """Decompress into a ``ReplayBuffer``, ``DictReplayBuffer`` or ``NStepReplayBuffer``, at full size."""
+        with self._store.lock:
+            return stock.copy_of(self)

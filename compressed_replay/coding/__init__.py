@@ -1,0 +1,1 @@
+"""Numba kernels and entropy coding. Every compiled function of the library lives here."""

@@ -1,0 +1,132 @@
+"""The open segments: one for each stream, written in step and closed together."""
+
+import numpy as np
+
+from ..codecs.base import n_frames
+from ..coding.memory import Array
+from ..coding.records import pack_records
+from ..coding.stacks import share_frames
+from .field import Field
+from .segment import Segment
+
+Pair = tuple[Array, Array]  # Observations and next observations, (streams, *shape) each.
+
+
+def _as_bytes(observations: Array) -> tuple[Array, int]:
+    """Observations as uint8 (streams, bytes), and the length of their first axis if memory has it last."""
+    channels = 1
+    if not observations.flags.c_contiguous:
+        # VecTransposeImage gives such views, and numpy takes far longer to reorder them than a kernel.
+        moved = observations.transpose(0, *range(2, observations.ndim), 1)
+        if moved.flags.c_contiguous:
+            observations, channels = moved, observations.shape[1]
+        else:
+            observations = observations.copy()
+    if not observations.flags.writeable:  # Numba would compile the kernel again for it.
+        observations = observations.copy()
+    return observations.reshape(len(observations), -1).view(np.uint8), channels
+
+
+class OpenField:
+    """A field's tracks in a block."""
+
+    def __init__(self, field: Field, n_streams: int) -> None:
+        self.field = field
+        self.format, self.writer = field.open(n_streams)
+        layout = self.format.layout
+        self._last_stacks = np.zeros((n_streams, layout.depth, layout.frame_bytes), np.uint8)
+        self._n_frames = np.zeros(n_streams, np.int64)
+        self._settled_bytes = self._settled_frames = 0
+        self._codebook = field.codebook
+
+    def append(self, pair: Pair, step: int, links: Array) -> bool:
+        """Write a step's new frames. Return whether any array grew."""
+        layout = self.format.layout
+        most = 2 * layout.depth * len(links)
+        frames, streams = np.empty((most, layout.frame_bytes), np.uint8), np.empty(most, np.int64)
+        count, misses = share_frames(
+            *_as_bytes(pair[0]),
+            *_as_bytes(pair[1]),
+            layout.dtype.itemsize,
+            layout.outer,
+            self._last_stacks,
+            self._n_frames,
+            step,
+            links,
+            frames,
+            streams,
+        )
+        if misses:
+            self.field.count_miss(misses / len(links), *pair)
+        self.field.n_watched += 1
+        return self.writer.append(frames, streams[:count])
+
+    def review(self, n_steps: int) -> None:
+        """Let the field reconsider its format."""
+        field, tracks = self.field, self.writer.tracks
+        spent, frames = int(self.writer.used_bytes().sum()), int(self._n_frames.sum())
+        learned = self._codebook.take_new_bytes() if self._codebook else 0
+        if self.format is field.format:
+            recent = tracks[n_steps % len(tracks)]
+            field.settle(spent - self._settled_bytes + learned, frames - self._settled_frames, recent)
+        self._settled_bytes, self._settled_frames = spent, frames
+
+    @property
+    def nbytes(self) -> int:
+        return self.writer.nbytes + self._last_stacks.nbytes + self._n_frames.nbytes
+
+
+class Block:
+    """Steps are staged past ``n_steps``, where readers do not look, and committed by counting them."""
+
+    def __init__(self, first_step: int, fields: list[Field], n_streams: int, record_bytes: int) -> None:
+        self.first_step = first_step
+        self.n_steps = self.n_begun = 0
+        self.fields = [OpenField(field, n_streams) for field in fields]
+        self.records = np.zeros((n_streams, 16, record_bytes), np.uint8)
+        self.first_step_bytes = 0  # The cost of starting a segment.
+
+    def append(self, pairs: list[Pair], records: Array, links: list[Array]) -> bool:
+        """Add a step of every stream. ``links`` are views into ``records``. Return whether any array grew."""
+        step, grew = self.n_steps, False
+        self.n_begun = step + 1
+        for field, pair, field_links in zip(self.fields, pairs, links, strict=True):
+            grew |= field.append(pair, step, field_links)
+        if step == self.records.shape[1]:
+            self.records = np.concatenate([self.records, np.zeros_like(self.records[:, : max(step // 2, 16)])], axis=1)
+            grew = True
+        self.records[:, step] = records
+        self.n_steps = step + 1
+        if step == 0:
+            self.first_step_bytes = self.segment_bytes()
+        return grew or step == 0
+
+    @property
+    def can_continue(self) -> bool:
+        """False once a step was interrupted, or a field has changed its format."""
+        return self.n_begun == self.n_steps and all([field.format is field.field.format for field in self.fields])
+
+    def segment_bytes(self) -> int:
+        """The size of the largest open segment's tracks."""
+        return sum(int(field.writer.used_bytes().max()) for field in self.fields)
+
+    def n_frames(self) -> int:
+        return sum(n_frames(track) for field in self.fields for track in field.writer.tracks)
+
+    def segments(self, columns: Array) -> list[Segment]:
+        """Closed copies of the open segments."""
+        return [
+            Segment.of(
+                stream,
+                self.first_step,
+                self.n_steps,
+                pack_records(records[: self.n_steps], columns).tobytes(),
+                [field.format for field in self.fields],
+                [field.writer.finish(stream) for field in self.fields],
+            )
+            for stream, records in enumerate(self.records if self.n_steps else [])
+        ]
+
+    @property
+    def nbytes(self) -> int:
+        return self.records.nbytes + sum(field.nbytes for field in self.fields)

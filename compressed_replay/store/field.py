@@ -1,0 +1,115 @@
+"""One entry of the observations: which layout and which exact codec its next frames get."""
+
+import numpy as np
+
+from ..codecs.base import State, Writer, n_frames
+from ..codecs.chunks import CHUNK_FRAMES, Chunks, Plain, best_fallback
+from ..codecs.tiles import Codebook
+from ..coding.memory import Array
+from .layout import Layout, find_layout
+from .segment import Format
+
+MIN_CODED_BYTES = 256  # Smaller frames are kept plain: no codec earns its time on them.
+_MAX_PATIENCE = 4096
+
+
+class Field:
+    """Chooses by measured size. Tiles are used while all their bytes, codebook included, stay under
+    zstd's, plus a sixteenth, plus an allowance; comparing chunk by chunk would starve a codebook before it pays.
+
+    No stored frame depends on anything here, so an interrupted update can cost only bytes.
+
+    :param allowance_bytes: how far tiles may fall behind zstd.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[np.generic], allowance_bytes: int) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.layout = Layout(shape, dtype)
+        self.format: Format | None = None  # Chosen when the next block opens, if None.
+        self.n_watched = 0  # Steps since the layout was last sought,
+        self._misses = 0.0  # how many of them shared no frame,
+        self._patience = 1  # and how many must before it is sought again.
+        self._allowance = allowance_bytes
+        self._credit = allowance_bytes
+        self._unsettled_bytes = self._unsettled_frames = 0
+        self._fallback_rate = 0.0  # The fallback's bytes a frame when tiles lost to it.
+
+    @property
+    def codebook(self) -> Codebook | None:
+        decoder = self.format.decoder if self.format else None
+        return decoder if isinstance(decoder, Codebook) else None
+
+    def open(self, n_streams: int) -> tuple[Format, Writer]:
+        if self.format is None:
+            size, row_bytes = self.layout.frame_bytes, self.layout.row_bytes
+            self.format = Format(self.layout, Plain(size) if size < MIN_CODED_BYTES else Codebook(size, row_bytes))
+        decoder = self.format.decoder
+        assert isinstance(decoder, Codebook | Plain | Chunks)
+        return self.format, decoder.writer(n_streams)
+
+    def retire(self, successor: Plain | Chunks | None = None) -> None:
+        """Write no more in the present format, but in ``successor`` or a new codebook."""
+        codebook = self.codebook
+        self.format = Format(self.layout, successor) if successor else None
+        if codebook:
+            codebook.seal()
+
+    def count_miss(self, share: float, before: Array, after: Array) -> None:
+        """Note a step at which this share of the streams shared no frame, and now and then seek a better layout."""
+        self._misses += share
+        if self._misses >= self._patience:
+            mostly_missing = self.n_watched >= 8 and 2 * self._misses > self.n_watched
+            self._patience, self._misses, self.n_watched = min(2 * self._patience, _MAX_PATIENCE), 0.0, 0
+            self.adopt(find_layout(before, after) or (Layout(self.shape, self.dtype) if mostly_missing else None))
+
+    def adopt(self, layout: Layout | None) -> None:
+        if layout and layout != self.layout:
+            self.layout = layout
+            self.retire()
+
+    def settle(self, spent_bytes: int, new_frames: int, track: Array) -> None:
+        """Account for frames written in the present format, and change it if a recent ``track`` says so."""
+        self._unsettled_bytes += spent_bytes
+        self._unsettled_frames += new_frames
+        count = min(n_frames(track), CHUNK_FRAMES)
+        frame_bytes = self.layout.frame_bytes
+        if (
+            not self.format
+            or frame_bytes < MIN_CODED_BYTES
+            or self._unsettled_bytes < self._allowance // 16
+            or not count
+        ):
+            return
+        fallback, rate = best_fallback(self.format.decoder.decode(track, n_frames(track) - count, count))
+        spent, par = self._unsettled_bytes, int(rate * self._unsettled_frames)
+        self._unsettled_bytes = self._unsettled_frames = 0
+        if self.codebook:
+            # The larger the codebook, the longer a bad patch it is worth sitting out.
+            self._credit = min(self._credit + par + par // 16 - spent, self._allowance + self.codebook.tape.nbytes)
+            if self._credit < -2 * frame_bytes:  # A codebook's first anchors are a fixed cost.
+                self._fallback_rate = rate
+                self.retire(fallback)
+            return
+        # Tiles get another try once it would add 3% at worst, or when the stream has turned simpler.
+        self._credit += spent // 32
+        if self._credit >= self._allowance or rate < self._fallback_rate / 3:
+            self._credit = self._allowance
+            self.retire()
+        elif fallback != self.format.decoder:
+            self.retire(fallback)
+
+    def state(self) -> State:
+        return {
+            "watch": [self.n_watched, self._misses, self._patience],
+            "credit": self._credit,
+            "unsettled": [self._unsettled_bytes, self._unsettled_frames],
+            "fallback_rate": self._fallback_rate,
+        }
+
+    def restore(self, state: State, layout: Layout, format_: Format | None) -> None:
+        self.layout, self.format = layout, format_
+        n_watched, misses, patience = state["watch"]
+        self.n_watched, self._misses, self._patience = int(n_watched), float(misses), int(patience)
+        self._credit = int(state["credit"])
+        self._unsettled_bytes, self._unsettled_frames = map(int, state["unsettled"])
+        self._fallback_rate = float(state["fallback_rate"])

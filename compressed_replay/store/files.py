@@ -1,0 +1,111 @@
+"""Saved state: named plain arrays and a JSON header, versioned and checksummed, in safetensors files."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ..codecs.base import DamagedError, State, require
+from ..coding.memory import Array
+
+FORMAT_VERSION = 1
+_ARRAY = "$array"
+
+StrPath = str | os.PathLike[str]
+
+
+class Packed(TypedDict):
+    """What a file or a pickle holds."""
+
+    metadata: dict[str, str]
+    arrays: dict[str, Array]
+
+
+def pack(kind: str, state: State) -> Packed:
+    arrays: dict[str, Array] = {}
+
+    def name_array(array: Any) -> dict[str, str]:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"Cannot save a {type(array).__name__}.")
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, order="C")
+        return {_ARRAY: name}
+
+    header = json.dumps(state, default=name_array)
+    metadata = {"kind": kind, "version": str(FORMAT_VERSION), "header": header, "sha256": _checksum(header, arrays)}
+    return {"metadata": metadata, "arrays": arrays}
+
+
+@contextmanager
+def unpacking(kind: str, packed: Packed) -> Iterator[State]:
+    """Give the state; while it is being used, a missing or mistyped entry is reported as damage."""
+    metadata, arrays = packed["metadata"], packed["arrays"]
+    if metadata.get("kind") != kind:
+        raise ValueError(f"This is not a saved {kind}: it holds {metadata.get('kind', 'something else')}.")
+    try:
+        if int(metadata["version"]) > FORMAT_VERSION:
+            raise _NewerFormatError(
+                f"This {kind} was saved in format {metadata['version']}, newer than this release's "
+                f"{FORMAT_VERSION}. Upgrade compressed-replay to load it."
+            )
+        require(int(metadata["version"]) == FORMAT_VERSION, "its format version never existed")
+        require(metadata["sha256"] == _checksum(metadata["header"], arrays), "its checksum does not match")
+        yield json.loads(metadata["header"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
+    except (DamagedError, _NewerFormatError):
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError) as error:
+        raise DamagedError(f"The data is damaged: {error!r}.") from error
+
+
+class _NewerFormatError(ValueError):
+    pass
+
+
+def _checksum(header: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def write(path: StrPath, packed: Packed) -> None:
+    """Replace the file at ``path`` whole or not at all."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Give a file's name.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            file.write(safetensors.numpy.save(packed["arrays"], packed["metadata"]))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: StrPath) -> Packed:
+    source = Path(path).expanduser()
+    source.open("rb").close()  # For Python's own errors about a missing or unreadable file.
+    try:
+        with safetensors.safe_open(source, framework="numpy") as file:
+            names = file.keys()
+            return {"metadata": file.metadata() or {}, "arrays": {name: file.get_tensor(name) for name in names}}
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise DamagedError(
+            f"{path} is cut short, damaged, or was not written by save() ({error}). "
+            "A file from SB3's save_replay_buffer opens with load_replay_buffer."
+        ) from error

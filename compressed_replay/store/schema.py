@@ -1,0 +1,32 @@
+"""What a transition consists of."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..coding.memory import Array
+
+Spec = tuple[tuple[int, ...], np.dtype[np.generic]]  # A shape and a dtype.
+
+
+class Schema:
+    """Observations have *fields*, which go to tracks. All else is a *column* of a fixed-size record.
+
+    A record ends with a link for each field: where the transition's two stacks start on its track.
+    """
+
+    def __init__(self, fields: Sequence[Spec], columns: Mapping[str, Spec]) -> None:
+        self.fields = list(fields)
+        self.field_bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in fields]
+        self.link_names = [f"link{field}" for field in range(len(fields))]
+        entries = [(name, dtype, shape) for name, (shape, dtype) in columns.items()]
+        entries += [(name, np.dtype(np.int32), (2,)) for name in self.link_names]
+        self.record = np.dtype(entries, align=True)
+        self._offsets = {name: entry[1] for name, entry in (self.record.fields or {}).items()}
+        self.columns = np.array([(at, self.record[name].itemsize) for name, at in self._offsets.items()], np.int64)
+        self.link_offsets = [self._offsets[name] for name in self.link_names]
+
+    def structured(self, records: Array) -> Array:
+        """A view of uint8 (n, record bytes) that is indexed by column name."""
+        return np.frombuffer(records, self.record)

@@ -1,0 +1,109 @@
+"""Segments: runs of one stream's transitions that are kept, recoded and dropped whole."""
+
+import struct
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ..codecs.base import Decoder, Track, n_frames
+from ..coding import tracks
+from ..coding.memory import Array, address_of
+from ..coding.stacks import join_frames
+from .layout import Layout
+
+
+class Format:
+    """All that is needed to read a track as observations. It lives as long as a segment names it."""
+
+    def __init__(self, layout: Layout, decoder: Decoder) -> None:
+        self.layout, self.decoder = layout, decoder
+
+    def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
+        """Serve requests into ``out``, uint8 (slots, observation bytes)."""
+        layout = self.layout
+        stacks = out.reshape(len(out), layout.depth, layout.frame_bytes)
+        self.decoder.read(requests, segment_tracks, stacks)
+        if layout.outer > 1:
+            join_frames(stacks, requests[:, tracks.SLOT].copy(), layout.outer)
+
+
+def table_row(
+    stream: int, first_step: int, count: int, records: Track, formats: Sequence[Format], tracks: Sequence[Track]
+) -> bytes:
+    """A segment's row of the table that ``coding.lookup`` searches."""
+    row = [stream, first_step, count, address_of(records), len(records) if isinstance(records, bytes) else 0]
+    for format_, track in zip(formats, tracks, strict=True):
+        row += address_of(track), id(format_)
+    return struct.pack(f"{len(row)}q", *row)
+
+
+class Segment(NamedTuple):
+    """Immutable. Its tracks hold every frame of its observations, the first stack's earlier ones too.
+
+    Stream and first step identify it, and keep doing so when it is recoded.
+    """
+
+    stream: int
+    first_step: int
+    length: int
+    records: bytes
+    formats: tuple[Format, ...]  # One for each field,
+    tracks: tuple[bytes, ...]  # as here.
+    row: bytes
+    overhead_bytes: int  # Of the Python objects.
+
+    @classmethod
+    def of(
+        cls,
+        stream: int,
+        first_step: int,
+        length: int,
+        records: bytes,
+        formats: Iterable[Format],
+        tracks: Iterable[bytes],
+    ) -> "Segment":
+        formats, tracks = tuple(formats), tuple(tracks)
+        row = table_row(stream, first_step, length, records, formats, tracks)
+        segment = cls(stream, first_step, length, records, formats, tracks, row, 0)
+        objects = [segment, first_step, length, formats, tracks, row, *[b""] * (1 + len(tracks))]
+        return segment._replace(overhead_bytes=sum(map(sys.getsizeof, objects)) + len(row) + 8 * (2 + len(tracks)))
+
+    def with_records(self, records: bytes) -> "Segment":
+        return self.of(self.stream, self.first_step, self.length, records, self.formats, self.tracks)
+
+    def with_track(self, field: int, format_: Format, track: bytes) -> "Segment":
+        formats, tracks = list(self.formats), list(self.tracks)
+        formats[field], tracks[field] = format_, track
+        return self.of(self.stream, self.first_step, self.length, self.records, formats, tracks)
+
+
+class Shelf:
+    """The closed segments, oldest first, with totals. Immutable, so one assignment commits any change."""
+
+    def __init__(self, segments: Iterable[Segment] = ()) -> None:
+        self.segments = tuple(segments)
+
+    def replacing(self, position: int, segment: Segment) -> "Shelf":
+        return Shelf(self.segments[:position] + (segment,) + self.segments[position + 1 :])
+
+    @cached_property
+    def n_transitions(self) -> int:
+        return sum(segment.length for segment in self.segments)
+
+    @cached_property
+    def live_frames(self) -> Counter[Format]:
+        frames: Counter[Format] = Counter()
+        for segment in self.segments:
+            for format_, track in zip(segment.formats, segment.tracks, strict=True):
+                frames[format_] += n_frames(track)
+        return frames
+
+    @cached_property
+    def sizes(self) -> Counter[str]:
+        return Counter(
+            codes=sum([len(track) for segment in self.segments for track in segment.tracks]),
+            metadata=sum([len(segment.records) for segment in self.segments]),
+            indices=sum([segment.overhead_bytes for segment in self.segments]),
+        )

@@ -1,0 +1,115 @@
+"""A store as a tree of plain arrays and numbers, and back."""
+
+import numpy as np
+
+from ..codecs.base import Decoder, State, check_track, checked, n_frames, require
+from ..codecs.chunks import Chunks, Plain
+from ..codecs.tiles import Codebook
+from ..coding.records import MAX_RECORDS, records_are_sound
+from .layout import Layout
+from .schema import Spec
+from .segment import Format, Segment, Shelf
+from .store import Contents, Store
+
+_DECODERS: dict[str, type[Decoder]] = {decoder.kind: decoder for decoder in (Plain, Chunks, Codebook)}
+
+
+def snapshot(store: Store) -> State:
+    """The store's state. It shares memory with the store until that next changes.
+
+    The open segments are closed first, so that the store and its restored twin go on alike.
+    """
+    store.close()
+    segments = store.contents.shelf.segments
+    fields = []
+    for number, field in enumerate(store.fields):
+        formats = list(dict.fromkeys([*(segment.formats[number] for segment in segments), field.format]))
+        positions = {format_: position for position, format_ in enumerate(formats)}
+        fields.append(
+            {
+                "layout": _layout_state(field.layout),
+                "formats": [_format_state(format_) for format_ in formats if format_],
+                "present_format": positions[field.format] if field.format else None,
+                "segment_formats": np.array([positions[segment.formats[number]] for segment in segments], np.int64),
+                "tracks": _joined([segment.tracks[number] for segment in segments]),
+                "policy": field.state(),
+            }
+        )
+    return {
+        "n_steps": store.n_steps,
+        "next_recoding": store.next_recoding,
+        "segments": np.array([segment[:3] for segment in segments], np.int64).reshape(-1, 3),
+        "records": _joined([segment.records for segment in segments]),
+        "fields": fields,
+    }
+
+
+def restore(store: Store, state: State) -> None:
+    """Fill a new store. The state may come from anywhere, so all that kernels trust is checked."""
+    spans = checked(state["segments"], np.int64, None, 3).tolist()
+    records = _split(state["records"], len(spans))
+    formats, tracks = [], []
+    for field, spec, saved in zip(store.fields, store.schema.fields, state["fields"], strict=True):
+        known = [_format_from(entry, spec) for entry in saved["formats"]]
+        present = None if saved["present_format"] is None else known[saved["present_format"]]
+        field.restore(saved["policy"], present.layout if present else _layout_from(saved["layout"], spec), present)
+        require(not field.codebook or field.codebook.learner, "the present codebook is sealed")
+        formats.append([known[i] for i in checked(saved["segment_formats"], np.int64, len(spans))])
+        tracks.append(_split(saved["tracks"], len(spans)))
+
+    segments, n_steps = [], int(state["n_steps"])
+    for (stream, first_step, length), packed, own_formats, own_tracks in zip(
+        spans, records, zip(*formats, strict=True), zip(*tracks, strict=True), strict=True
+    ):
+        sound = 0 <= stream < store.n_streams and 0 < length <= MAX_RECORDS and 0 <= first_step <= n_steps - length
+        require(sound, "a segment lies outside the buffer")
+        packed_array = np.frombuffer(bytearray(packed), np.uint8)
+        require(records_are_sound(packed_array, length, store.schema.columns), "a segment's records are cut")
+        for format_, track in zip(own_formats, own_tracks, strict=True):
+            check_track(track)
+            require(n_frames(track) <= 2 * format_.layout.depth * (length + 1), "a track is longer than its segment")
+        segments.append(Segment.of(stream, first_step, length, packed, own_formats, own_tracks))
+    _check_order(spans, store.n_streams, n_steps)
+    store.contents, store.next_recoding = Contents(Shelf(segments), None, n_steps), int(state["next_recoding"])
+
+
+def _check_order(spans: list[list[int]], n_streams: int, n_steps: int) -> None:
+    step, expected = spans[0][1] if spans else n_steps, []
+    for _, _, length in spans[::n_streams]:
+        expected += [[stream, step, length] for stream in range(n_streams)]
+        step += length
+    require(spans == expected and 0 <= step == n_steps < 1 << 60, "segments are missing or out of order")
+
+
+def _layout_state(layout: Layout) -> State:
+    return {"axis": layout.axis, "depth": layout.depth}
+
+
+def _layout_from(state: State, spec: Spec) -> Layout:
+    (shape, dtype), axis, depth = spec, int(state["axis"]), int(state["depth"])
+    fits = (axis, depth) == (0, 1) or (0 <= axis < len(shape) and depth > 1 and shape[axis] % depth == 0)
+    require(fits, "a stack's depth does not fit the observations")
+    return Layout(shape, dtype, axis, depth)
+
+
+def _format_state(format_: Format) -> State:
+    return {"layout": _layout_state(format_.layout), "kind": format_.decoder.kind, "decoder": format_.decoder.state()}
+
+
+def _format_from(state: State, spec: Spec) -> Format:
+    layout = _layout_from(state["layout"], spec)
+    return Format(layout, _DECODERS[state["kind"]].from_state(layout.frame_bytes, state["decoder"]))
+
+
+def _joined(blobs: list[bytes]) -> State:
+    return {
+        "sizes": np.array([len(blob) for blob in blobs], np.int64),
+        "bytes": np.frombuffer(b"".join(blobs), np.uint8),
+    }
+
+
+def _split(state: State, count: int) -> list[bytes]:
+    sizes, data = checked(state["sizes"], np.int64, count).tolist(), memoryview(state["bytes"]).cast("B")
+    require(min(sizes, default=0) >= 0 and sum(sizes) == len(data), "the sizes of segments do not add up")
+    ends = np.cumsum(sizes, dtype=np.int64).tolist()
+    return [bytes(data[end - size : end]) for size, end in zip(sizes, ends, strict=True)]
