@@ -109,7 +109,7 @@ class CompressedReplayBuffer(ReplayBuffer):
         with self._store.lock:
             self._store.clear()
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Observations,
         next_obs: Observations,
@@ -290,7 +290,7 @@ class CompressedReplayBuffer(ReplayBuffer):
 
     def _unpack(self, packed: files.Packed, device: torch.device) -> None:
         with files.unpacking(_KIND, packed) as state:
-            both_spaces = {name: space_from(state[name]) for name in ("observation_space", "action_space")}
+            both_spaces: State = {name: space_from(state[name]) for name in ("observation_space", "action_space")}
             buffer = CompressedReplayBuffer(device=device, **both_spaces, **state["options"])
             restore(buffer._store, state["store"])
         vars(self).update(vars(buffer))

@@ -34,8 +34,8 @@ def space_from(state: State) -> Space:
             low, high = (np.broadcast_to(state[bound], state["shape"]).copy() for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=low.dtype.type)
         case "Discrete":  # Older releases of gymnasium take no dtype.
-            options = {} if state["dtype"] == "int64" else {"dtype": np.dtype(state["dtype"])}
-            return spaces.Discrete(state["n"], start=state["start"], **options)  # type: ignore[arg-type]
+            options: State = {} if state["dtype"] == "int64" else {"dtype": np.dtype(state["dtype"])}
+            return spaces.Discrete(state["n"], start=state["start"], **options)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
         case "MultiBinary":

@@ -77,8 +77,9 @@ class LazyArray(NDArrayOperatorsMixin):
             and isinstance(result, np.ndarray)
             and not any(isinstance(part, np.ndarray) for part in local_key)
         ):
-            result = result.view(_Window)
-            result.source = self, key
+            window = result.view(_Window)
+            window.source = self, key
+            return window
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -164,7 +165,7 @@ class _Window(np.ndarray[Any, Any]):
 
     source: tuple[Any, Any] | None = None
 
-    def __setitem__(self, key: Any, value: Any) -> None:  # type: ignore[override]
+    def __setitem__(self, key: Any, value: Any) -> None:
         if self.source is not None:
             array, own_key = self.source
             current = np.asarray(array[own_key])

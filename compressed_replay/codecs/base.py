@@ -11,7 +11,7 @@ import numpy as np
 from ..coding import tracks
 from ..coding.memory import Array, address_of
 
-Track = bytes | Array
+Track = Any  # Bytes once finished, and a uint8 array while it is written.
 State = dict[str, Any]  # A tree of dicts and lists whose leaves are arrays and JSON values.
 
 _HEADER = struct.Struct("<4q")
@@ -109,7 +109,7 @@ class Writer(ABC):
         self.tracks = tracks.resized(self.tracks, max(needed, size + size // 4 + 1024) + 7 & ~7)
 
 
-def trimmed(track: Array) -> bytes:
+def trimmed(track: Track) -> bytes:
     _, _, n_groups, end_bit = _HEADER.unpack_from(track)
     size = (end_bit + 7) // 8 + tracks.PADDING_BYTES + tracks.GROUP_BYTES * n_groups
     return tracks.resized(track[None], size).tobytes()

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from .jit import BOUNDS_CHECKED, helper
+
+intrinsic: Any = extending.intrinsic  # Its own annotations do not know that the first argument is hidden.
 
 Array = np.ndarray[Any, Any]
 

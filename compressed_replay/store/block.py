@@ -104,7 +104,7 @@ class Block:
     @property
     def can_continue(self) -> bool:
         """False once a step was interrupted, or a field has changed its format."""
-        return self.n_begun == self.n_steps and all([field.format is field.field.format for field in self.fields])
+        return self.n_begun == self.n_steps and all(field.format is field.field.format for field in self.fields)
 
     def segment_bytes(self) -> int:
         """The size of the largest open segment's tracks."""

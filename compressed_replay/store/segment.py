@@ -86,7 +86,7 @@ class Shelf:
         self.segments = tuple(segments)
 
     def replacing(self, position: int, segment: Segment) -> "Shelf":
-        return Shelf(self.segments[:position] + (segment,) + self.segments[position + 1 :])
+        return Shelf([*self.segments[:position], segment, *self.segments[position + 1 :]])
 
     @cached_property
     def n_transitions(self) -> int:

@@ -123,9 +123,9 @@ class Store:
         self.contents, self._reader = Contents(shelf, None, n_steps), None
         for field in self.fields:
             codebook = field.codebook
-            if codebook and field.format and 3 * shelf.live_frames[field.format] <= 2 * codebook.n_written:
-                if codebook.sizes().total() >= _MIN_RETIRED_BYTES:
-                    field.retire()
+            worn = codebook and field.format and 3 * shelf.live_frames[field.format] <= 2 * codebook.n_written
+            if worn and codebook and codebook.sizes().total() >= _MIN_RETIRED_BYTES:
+                field.retire()
         self.next_recoding = min(self.next_recoding, n_steps + 1)
 
     def _recode_one(self) -> None:
@@ -175,7 +175,7 @@ class Store:
         shelf, block, _ = self.contents
         formats = {*shelf.live_frames, *[field.format for field in self.fields if field.format]}
         formats.update([field.format for field in block.fields] if block else [])
-        sizes = Counter(shelf.sizes, open_groups=self._staged.nbytes + (block.nbytes if block else 0))
+        sizes = shelf.sizes + Counter(open_groups=self._staged.nbytes + (block.nbytes if block else 0))
         for format_ in formats:
             sizes.update(format_.decoder.sizes())
         return sizes

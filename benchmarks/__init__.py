@@ -1,0 +1,1 @@
+"""Measurements behind the docs. Run ``python -m benchmarks --help`` from the checkout."""

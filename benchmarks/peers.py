@@ -1,0 +1,96 @@
+"""The exact buffer beside SB3's, ``sb3-extra-buffers`` and zstd on chunks of frames."""
+
+import itertools
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sb3_extra_buffers.compressed as extra
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from compressed_replay import CompressedReplayBuffer
+from compressed_replay.atari import make_vec_env
+from compressed_replay.codecs.chunks import Chunks
+from compressed_replay.coding.memory import Array
+from compressed_replay.stock import COLUMNS
+
+from . import results, timing
+from .streams import Recording, recorded
+
+GAMES = (
+    *("Pong", "Breakout", "Qbert", "Pitfall", "SpaceInvaders"),
+    *("MsPacman", "Seaquest", "Riverraid", "BeamRider", "Enduro"),
+)
+_TURN_STEPS = 2000
+_CHUNK_FRAMES = 40
+
+
+def peers(games: tuple[str, ...] = GAMES, steps: int = 100_000, out: Path = results.FOLDER) -> None:
+    """Memory, add, sample and DQN's speed, beside the stock buffer and other ways to compress."""
+    timing.prepare()
+    results.measure("peers", out, {"steps": steps}, {game: partial(_compare, game, steps) for game in games})
+
+
+def warm_up(recording: Recording, **options: Any) -> None:
+    """Compile or load every kernel."""
+    buffer = CompressedReplayBuffer(1000, *recording.spaces, "cpu", **options)
+    timing.time_adds(buffer, recording.transitions(2000))
+    buffer.sample(32)
+
+
+def _compare(game: str, steps: int) -> dict[str, Any]:
+    recording = recorded(game, steps)
+    warm_up(recording)
+    arguments: Any = (steps, *recording.spaces, "cpu")
+    # Level 1 is that library's fastest zstd to sample from that still codes entropy.
+    zstd = {"compression_method": "zstd1", "handle_timeout_termination": False}
+    buffers: dict[str, Any] = {
+        "ours": CompressedReplayBuffer(*arguments),
+        "stock": ReplayBuffer(*arguments),
+        "extra": extra.CompressedReplayBuffer(*arguments, **zstd),
+        "extra_shared": extra.CompressedReplayBuffer(*arguments, optimize_memory_usage=True, **zstd),
+    }
+    for array in (buffers["stock"].observations, buffers["stock"].next_observations):
+        array.fill(0)  # As after its first wrap. Until then it adds several times slower.
+
+    streams = {name: recording.transitions(steps) for name in buffers}
+    adds: dict[str, list[float]] = {name: [] for name in buffers}
+    for _ in range(0, steps, _TURN_STEPS):
+        for name, buffer in buffers.items():
+            adds[name] += timing.time_adds(buffer, itertools.islice(streams[name], _TURN_STEPS))
+
+    metadata_bytes = sum(getattr(buffers["stock"], name).nbytes for name in COLUMNS)
+    nbytes = {name: buffer.nbytes if name == "ours" else _array_bytes(buffer) for name, buffer in buffers.items()}
+    return {
+        "nbytes": {**nbytes, "zstd_chunks": zstd_chunk_bytes(recording.frames) + metadata_bytes},
+        "add_us": {name: round(float(np.mean(times)) * 1e6, 1) for name, times in adds.items()},
+        "longest_add_ms": round(max(adds["ours"]) * 1e3, 1),
+        "sample_us": timing.in_turns({name: partial(buffer.sample, 32) for name, buffer in buffers.items()}),
+        "dqn_step_us": dqn_step_times(game, {name: buffers[name] for name in ("ours", "stock")}),
+    }
+
+
+def _array_bytes(buffer: ReplayBuffer) -> int:
+    arrays = [array for array in vars(buffer).values() if isinstance(array, np.ndarray)]
+    return sum(array.nbytes + (sum(map(sys.getsizeof, array.flat)) if array.dtype == object else 0) for array in arrays)
+
+
+def zstd_chunk_bytes(frames: Array) -> int:
+    chunks = [frames[start : start + _CHUNK_FRAMES] for start in range(0, len(frames), _CHUNK_FRAMES)]
+    codecs = [Chunks(frames[0].nbytes, differenced) for differenced in (False, True)]
+    return sum(min(len(codec.compress(chunk)) for codec in codecs) for chunk in chunks)
+
+
+def dqn_step_times(game: str, buffers: dict[str, ReplayBuffer], n_turns: int = 21) -> dict[str, float]:
+    """Microseconds an env step of SB3's default DQN on the live game, with each of the filled buffers."""
+    model, turn_steps = DQN("CnnPolicy", make_vec_env(game), buffer_size=1, learning_starts=0, device="cpu"), 40
+
+    def learn(buffer: ReplayBuffer) -> None:
+        model.replay_buffer = buffer
+        model.learn(turn_steps, reset_num_timesteps=False)
+
+    times = timing.in_turns({name: partial(learn, buffer) for name, buffer in buffers.items()}, n_turns, n_calls=1)
+    return {name: round(time / turn_steps, 1) for name, time in times.items()}

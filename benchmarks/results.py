@@ -1,0 +1,36 @@
+"""Results as JSON files that a run fills entry by entry, so that it can resume."""
+
+import json
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path("docs/results")
+
+
+def load(name: str, folder: Path = FOLDER) -> dict[str, Any]:
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def measure(name: str, folder: Path, settings: dict[str, Any], jobs: dict[str, Callable[[], Any]]) -> None:
+    """Run the jobs that ``folder/name.json`` has no result for. Results of other settings are never mixed in."""
+    path = folder / f"{name}.json"
+    data = load(name, folder) if path.exists() else {"hardware": _hardware(), "settings": settings, "results": {}}
+    if data["settings"] != json.loads(json.dumps(settings)):
+        raise SystemExit(f"{path} holds results for {data['settings']}. Remove it, or choose another --out.")
+    for key, job in jobs.items():
+        if key not in data["results"]:
+            data["results"][key] = job()
+            print(key, json.dumps(data["results"][key])[:600], flush=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            path.with_suffix(".partial").write_text(json.dumps(data, indent=1) + "\n")
+            path.with_suffix(".partial").replace(path)
+
+
+def _hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
+    return f"{model}, {os.cpu_count()} cores"

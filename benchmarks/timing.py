@@ -1,0 +1,45 @@
+"""Timing that is fair to every contestant."""
+
+import ctypes
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def prepare() -> None:
+    """Use one thread, and stop glibc from returning each batch's memory to the system.
+
+    Faulting those pages in again can take the stock buffer longer than its own work does.
+    """
+    torch.set_num_threads(1)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+
+
+def in_turns(calls: Mapping[str, Callable[[], Any]], n_turns: int = 9, n_calls: int = 100) -> dict[str, float]:
+    """Microseconds a call: the median over turns, taken in rotation so that drift hits all alike."""
+    turns: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(n_turns):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            for _ in range(n_calls):
+                call()
+            turns[name].append((time.perf_counter() - start) / n_calls * 1e6)
+    return {name: round(statistics.median(times), 1) for name, times in turns.items()}
+
+
+def time_adds(buffer: Any, transitions: Iterable[tuple[Any, ...]]) -> list[float]:
+    """The seconds that each ``add`` took."""
+    times = []
+    for transition in transitions:
+        start = time.perf_counter()
+        buffer.add(*transition)
+        times.append(time.perf_counter() - start)
+    return times

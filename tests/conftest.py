@@ -1,0 +1,11 @@
+import os
+
+# Set before numba is imported: a kernel that strays outside an array then fails its test.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+
+import torch
+from hypothesis import settings
+
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")

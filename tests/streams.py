@@ -1,0 +1,96 @@
+"""Streams of transitions, and comparison with SB3's buffers as the oracle."""
+
+import functools
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+
+from benchmarks.streams import play
+from compressed_replay import CompressedReplayBuffer
+
+ATARI = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+ACTIONS = spaces.Discrete(18)
+ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+@functools.cache
+def recording(game):
+    return play(game, 3000)
+
+
+def atari(game, n_steps=3000, n_envs=1):
+    return recording(game).transitions(n_steps, n_envs)
+
+
+def synthetic(frame_shape, depth, axis, n_steps, n_envs=1, dtype=np.uint8, content="sprites", padding="zeros", seed=0):
+    """Stacks along ``axis``, with dones, time limits, and jumps that no done announces."""
+    rng = np.random.default_rng(seed)
+    background = rng.integers(0, 3, frame_shape).astype(dtype)
+
+    def frame():
+        if content == "noise":
+            return np.frombuffer(rng.bytes(background.nbytes), dtype).reshape(frame_shape)
+        new = background.copy()
+        if content == "sprites" or rng.random() < 0.1:
+            new.reshape(-1)[rng.integers(new.size) :][:5] = rng.integers(100)
+        return new
+
+    def start():
+        first = frame()
+        return [np.zeros_like(first) if padding == "zeros" else first] * (depth - 1) + [first]
+
+    stacks = [start() for _ in range(n_envs)]
+    for _ in range(n_steps):
+        following = [[*stack[1:], frame()] if rng.random() > 0.02 else start() for stack in stacks]
+        done = rng.random(n_envs) < 0.08
+        infos = [{"TimeLimit.truncated": bool(ended and rng.random() < 0.5)} for ended in done]
+        obs, next_obs = (np.stack([np.concatenate(stack, axis) for stack in each]) for each in (stacks, following))
+        yield obs, next_obs, rng.integers(18, size=n_envs), rng.normal(size=n_envs).round(), done, infos
+        restarts = (done & (rng.random(n_envs) < 0.7)) | (rng.random(n_envs) < 0.02)
+        stacks = [start() if restart else stack for restart, stack in zip(restarts, following, strict=True)]
+
+
+def twins(size, space=ATARI, actions=ACTIONS, **options):
+    stock = DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer
+    stock = NStepReplayBuffer if "n_steps" in options else stock
+    return tuple(cls(size, space, actions, "cpu", **options) for cls in (CompressedReplayBuffer, stock))
+
+
+def fill(stream, *buffers):
+    for transition in stream:
+        for buffer in buffers:
+            buffer.add(*transition)
+
+
+def assert_identical(ours, expected):
+    if isinstance(expected, dict):
+        assert list(ours) == list(expected)
+        for key in expected:
+            assert_identical(ours[key], expected[key])
+    elif expected is None:
+        assert ours is None
+    else:
+        ours, expected = np.asarray(ours), np.asarray(expected)
+        assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
+        identical = ours.tobytes() == expected.tobytes()
+        assert identical
+
+
+def assert_same_batch(ours, stock, size=32, seed=0, env=None):
+    batches, draws = [], []
+    for buffer in (ours, stock):
+        np.random.seed(seed)
+        batches.append(buffer.sample(size, env))
+        draws.append(np.random.random())
+    assert type(batches[0]) is type(batches[1])
+    assert draws[0] == draws[1]
+    assert_identical(batches[0]._asdict(), batches[1]._asdict())
+
+
+def assert_same(ours, stock):
+    assert (ours.pos, ours.full, ours.size()) == (stock.pos, stock.full, stock.size())
+    for name in ARRAYS:
+        assert_identical(getattr(ours, name), getattr(stock, name))
+    if stock.size():
+        assert_same_batch(ours, stock)

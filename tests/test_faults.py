@@ -1,0 +1,108 @@
+"""Bad input, Ctrl-C and threads."""
+
+import itertools
+import pickle
+import sys
+import threading
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from compressed_replay import CompressedReplayBuffer
+
+from .streams import ACTIONS, ATARI, assert_same, assert_same_batch, atari, fill, synthetic, twins
+
+
+@pytest.mark.parametrize(
+    ("position", "value", "message"),
+    [
+        (0, np.zeros((2, 84, 84, 4)), r"obs has shape \(2, 84, 84, 4\).*\(2, 4, 84, 84\)"),
+        (1, np.zeros((4, 84, 84)), "next_obs has shape"),
+        (2, np.zeros(3), "action has shape"),
+        (3, np.zeros(3), "rewards"),
+        (4, ["no", "yes"], "dones"),
+        (5, [{}] * 3, "infos"),
+    ],
+)
+def test_bad_add_names_the_cause_and_changes_nothing(position, value, message):
+    ours, stock = twins(20, n_envs=2)
+    for transition in atari("Pong", 15, 2):
+        with pytest.raises(ValueError, match=message):
+            ours.add(*transition[:position], value, *transition[position + 1 :])
+        fill([transition], ours, stock)
+    assert_same(ours, stock)
+
+
+def test_missing_key():
+    buffer = CompressedReplayBuffer(5, spaces.Dict(a=ACTIONS, b=ACTIONS), ACTIONS)
+    with pytest.raises(ValueError, match=r"keys \['a', 'b'\]"):
+        buffer.add({"a": [0]}, {"a": [0]}, [0], [0], [0], [{}])
+
+
+def test_bad_options():
+    with pytest.raises(TypeError, match=r"Unknown option 'nsteps'. Did you mean 'n_steps'"):
+        CompressedReplayBuffer(5, ATARI, ACTIONS, nsteps=3)
+    for name, value in [("n_steps", 0), ("n_steps", 1.5), ("gamma", 99), ("gamma", float("nan")), ("n_envs", "2")]:
+        with pytest.raises(ValueError, match=name):
+            CompressedReplayBuffer(5, ATARI, ACTIONS, **{name: value})
+
+
+def test_sampling_when_empty():
+    with pytest.raises(ValueError, match="empty"):
+        twins(5)[0].sample(1)
+
+
+def interrupted(call, after_lines):
+    """Run ``call``, raising KeyboardInterrupt at a line of the library. Return whether it got that far."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].startswith("compressed_replay"):
+            return None
+        if event == "line" and next(lines) == after_lines:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+@pytest.mark.parametrize("content", ["sprites", "noise"])
+def test_ctrl_c_at_any_line_adds_all_or_nothing(content):
+    rng = np.random.default_rng(0)
+    image = spaces.Box(0, 255, (3, 60, 60), np.uint8)
+    ours, stock = twins(80, spaces.Dict(a=image, b=image), n_envs=2)
+    outcomes = set()
+    for step, (obs, next_obs, *rest) in enumerate(synthetic((1, 60, 60), 3, 0, 1500, 2, content=content)):
+        transition = ({"a": obs, "b": obs & 3}, {"a": next_obs, "b": next_obs & 3}, *rest)
+        stopped = interrupted(lambda: ours.add(*transition), int(2 ** rng.uniform(5, 11)))  # noqa: B023
+        outcomes.add((stopped, ours.pos != stock.pos))
+        if ours.pos != stock.pos:
+            stock.add(*transition)
+        if stock.size():
+            assert_same_batch(ours, stock, 8, seed=step)
+        if step % 100 == 99:
+            assert_same(pickle.loads(pickle.dumps(ours)), stock)
+    assert outcomes == {(True, False), (True, True), (False, True)}
+
+
+def test_one_thread_samples_while_another_adds():
+    stream = list(atari("MsPacman"))
+    buffer = CompressedReplayBuffer(500, ATARI, spaces.Discrete(len(stream)), "cpu")
+    numbered = [(obs, next_obs, np.array([step]), *rest) for step, (obs, next_obs, _, *rest) in enumerate(stream)]
+    fill(numbered[:1], buffer)
+    adder = threading.Thread(target=fill, args=(numbered[1:], buffer))
+    adder.start()
+    while adder.is_alive():
+        batch = buffer.sample(4)
+        for obs, step, next_obs in zip(*batch[:3], strict=True):
+            assert np.array_equal(obs, stream[step][0][0])
+            assert np.array_equal(next_obs, stream[step][1][0])
+    assert buffer.pos == len(stream) % 500
