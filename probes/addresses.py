@@ -94,7 +94,7 @@ def _effect(ale: ale_py.ALEInterface, state: ale_py.ALEState, address: int, valu
 
     runs = np.stack([screens(int(value)) for value in values])
     # An object is in a different place in each run, so the median of the runs is the screen without it.
-    centres = [np.argwhere(mask).mean(axis=0) for mask in _foreground(runs).any(axis=1) if mask.any()]
+    centres = [np.argwhere(mask).mean(axis=0) for mask in _foreground(runs).max(axis=1) if mask.any()]
     if not centres:
         return "none"
     down, across = np.ptp(centres, axis=0)

@@ -7,6 +7,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -19,21 +22,56 @@ _kernel = numba.njit(cache=True, fastmath=True, error_model="numpy")
 _inlined = numba.njit(fastmath=True, error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
+def _combiner(lanes: int) -> Any:
+    """``_combine`` for the ``lanes`` classes from ``offset`` on, with the sum held in vector registers.
+
+    Numba's own loops would load and store the sum for every row.
+    """
+
+    @intrinsic
+    def combine(_: Any, out: Any, matrix: Any, rows: Any, factors: Any, start: Any, stop: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            out, matrix, rows, factors = (
+                context.make_array(kind)(context, builder, value)
+                for kind, value in zip(signature.args[:4], arguments, strict=False)
+            )
+            start, stop, offset = arguments[4:]
+            vector, width = ir.VectorType(ir.FloatType(), lanes), builder.extract_value(matrix.shape, 1)
+            first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+
+            def vector_at(array: Any, index: Any) -> Any:
+                return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
+
+            total = cgutils.alloca_once_value(builder, vector(None))
+            with cgutils.for_range(builder, stop, start) as loop:
+                row = builder.zext(builder.load(builder.gep(rows.data, [loop.index])), width.type)
+                factor = builder.load(builder.gep(factors.data, [loop.index]))
+                factor = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
+                term = builder.load(vector_at(matrix, builder.add(builder.mul(row, width), offset)), align=4)
+                term = builder.fmul(term, builder.shuffle_vector(factor, factor, first_lane), flags=["fast"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["fast"]), total)
+            builder.store(builder.load(total), vector_at(out, offset), align=4)
+
+        return numba.void(out, matrix, rows, factors, numba.intp, numba.intp, numba.intp), generate
+
+    return combine
+
+
+_combine_16, _combine_32, _combine_64, _combine_128 = (_combiner(lanes) for lanes in (16, 32, 64, 128))
+
+
 @_inlined
 def _combine(out: Array, matrix: Array, rows: Array, factors: Array, start: int, stop: int) -> None:
-    """``out = factors[start:stop] @ matrix[rows[start:stop]]``, four rows at a time to spare loads and stores."""
-    for c in range(len(out)):
-        out[c] = 0
-    while start + 4 <= stop:
-        r0, r1, r2, r3 = rows[start], rows[start + 1], rows[start + 2], rows[start + 3]
-        f0, f1, f2, f3 = factors[start], factors[start + 1], factors[start + 2], factors[start + 3]
-        for c in range(len(out)):
-            out[c] += f0 * matrix[r0, c] + f1 * matrix[r1, c] + f2 * matrix[r2, c] + f3 * matrix[r3, c]
-        start += 4
-    for i in range(start, stop):
-        row, factor = rows[i], factors[i]
-        for c in range(len(out)):
-            out[c] += factor * matrix[row, c]
+    """``out = factors[start:stop] @ matrix[rows[start:stop]]``, for contiguous arrays a multiple of 16 wide."""
+    width = len(out)
+    for offset in range(0, width - 127, 128):
+        _combine_128(out, matrix, rows, factors, start, stop, offset)
+    if width & 64:
+        _combine_64(out, matrix, rows, factors, start, stop, width & -128)
+    if width & 32:
+        _combine_32(out, matrix, rows, factors, start, stop, width & -64)
+    if width & 16:
+        _combine_16(out, matrix, rows, factors, start, stop, width & -32)
 
 
 @_kernel
