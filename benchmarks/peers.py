@@ -45,8 +45,8 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
     recording = recorded(game, steps)
     warm_up(recording)
     arguments: Any = (steps, *recording.spaces, "cpu")
-    # Level 1 is that library's fastest zstd to sample from that still codes entropy.
-    zstd = {"compression_method": "zstd1", "handle_timeout_termination": False}
+    # Of levels -20 to 9, this one adds fastest, and samples within a tenth of the fastest.
+    zstd = {"compression_method": "zstd-1", "handle_timeout_termination": False}
     buffers: dict[str, Any] = {
         "ours": CompressedReplayBuffer(*arguments),
         "stock": ReplayBuffer(*arguments),

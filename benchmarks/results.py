@@ -17,7 +17,7 @@ def load(name: str, folder: Path = FOLDER) -> dict[str, Any]:
 def measure(name: str, folder: Path, settings: dict[str, Any], jobs: dict[str, Callable[[], Any]]) -> None:
     """Run the jobs that ``folder/name.json`` has no result for. Results of other settings are never mixed in."""
     path = folder / f"{name}.json"
-    data = load(name, folder) if path.exists() else {"hardware": _hardware(), "settings": settings, "results": {}}
+    data: Any = load(name, folder) if path.exists() else {"hardware": _hardware(), "settings": settings, "results": {}}
     if data["settings"] != json.loads(json.dumps(settings)):
         raise SystemExit(f"{path} holds results for {data['settings']}. Remove it, or choose another --out.")
     for key, job in jobs.items():

@@ -3,5 +3,6 @@
 from .buffer import CompressedReplayBuffer
 from .callback import BufferStatsCallback
 from .codecs.base import DamagedError
+from .stream_memory import StreamMemory
 
-__all__ = ["BufferStatsCallback", "CompressedReplayBuffer", "DamagedError"]
+__all__ = ["BufferStatsCallback", "CompressedReplayBuffer", "DamagedError", "StreamMemory"]

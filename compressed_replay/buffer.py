@@ -1,7 +1,7 @@
 """Stable-Baselines3's replay buffer interface over the store."""
 
 import functools
-import inspect
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,41 +10,43 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
-from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from . import stock
 from .codecs.base import State
 from .coding import lookup
 from .coding.memory import Array
-from .options import real_number, refuse_unknown, whole_number
 from .returns import n_step_returns
 from .spaces import Space, space_from, space_state
-from .store import files
+from .store.block import Pair
+from .store.checks import real_number, whole_number
 from .store.reader import NOWHERE, Reader
 from .store.schema import Schema
-from .store.snapshot import restore, snapshot
-from .store.store import SIZE_NAMES, Store
+from .store.store import Store
+from .stored import Stored
 from .views import LazyArray, wrapped
 
 Observations = Array | dict[str, Array]
 Samples = ReplayBufferSamples | DictReplayBufferSamples
 
-_KIND = "replay buffer"
 _MAX_ENVS = 1 << 20
 _MAX_N_STEPS = 1 << 16
+
+
+def _span(box: spaces.Box) -> float:
+    return float(box.high.max()) - float(box.low.min()) if box.low.size else 0.0
 
 
 def _column_view(name: str) -> Any:
     def get(self: "CompressedReplayBuffer") -> LazyArray:
         column = self._store.schema.record[name]
         read, write = functools.partial(self._read_column, name), functools.partial(self._write_column, name)
-        return LazyArray((self.buffer_size, self.n_envs, *column.shape), column.base, read, write)
+        return LazyArray((*self._grid, *column.shape), column.base, read, write)
 
     return property(get, lambda self, values: get(self).__setitem__(slice(None), values))
 
 
-class CompressedReplayBuffer(ReplayBuffer):
+class CompressedReplayBuffer(Stored, ReplayBuffer):
     """A replay buffer that returns exactly what SB3's own would, from a small share of the memory.
 
     It stands in for ``ReplayBuffer``, ``DictReplayBuffer`` and ``NStepReplayBuffer``, and takes
@@ -53,9 +55,12 @@ class CompressedReplayBuffer(ReplayBuffer):
     :param optimize_memory_usage: accepted and ignored: frames are always shared.
     :param n_steps: the number of rewards that a sampled return sums.
     :param gamma: their discount. Give the model's: SB3 does not pass it on.
+    :param options: ``max_error`` and others that allow loss (``docs/lossy.md``); ``max_bytes`` and
+        ``eviction`` (``docs/budgets.md``), under which the views list what is kept as (n, 1, ...).
     """
 
     __module__ = "compressed_replay"  # Pickles name the class by its public path.
+    _kind = "replay buffer"
 
     def __init__(
         self,
@@ -69,16 +74,15 @@ class CompressedReplayBuffer(ReplayBuffer):
         *,
         n_steps: int = 1,
         gamma: float = 0.99,
-        **unknown: Any,
+        **options: Any,
     ) -> None:
         # The base classes' constructors are not called: they allocate the full arrays.
-        refuse_unknown(unknown, list(inspect.signature(CompressedReplayBuffer).parameters)[:-1])
+        settings = self._parse(options, CompressedReplayBuffer)
         self.n_envs = whole_number("n_envs", n_envs, most=_MAX_ENVS)
-        self.buffer_size = max(whole_number("buffer_size", buffer_size, least=0) // self.n_envs, 1)
+        n_rows = max(whole_number("buffer_size", buffer_size, least=0) // self.n_envs, 1)
         self.observation_space, self.action_space = observation_space, action_space
         self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
         self.action_dim = get_action_dim(action_space)
-        self.device = get_device(device)
         self.optimize_memory_usage = bool(optimize_memory_usage)
         self.handle_timeout_termination = bool(handle_timeout_termination)
         self.n_steps = whole_number("n_steps", n_steps, most=_MAX_N_STEPS)
@@ -92,18 +96,39 @@ class CompressedReplayBuffer(ReplayBuffer):
         number = ((), np.dtype(np.float32))
         action = ((int(self.action_dim),), np.dtype(self._maybe_cast_dtype(action_space.dtype)))
         schema = Schema(fields, {"actions": action, "rewards": number, "dones": number, "timeouts": number})
-        self._store = Store(schema, self.n_envs, self.buffer_size)
+        keys: Sequence[str | None] = self._keys or [None]
+        spans = {
+            key: _span(entry) for key, entry in zip(keys, self._entries, strict=True) if isinstance(entry, spaces.Box)
+        }
+        criteria = settings.criteria(dict(zip(keys, fields, strict=True)), spans)
+        self._store = Store(schema, self.n_envs, n_rows * self.n_envs, settings, criteria)
+        self._width = self.n_envs if self._store.in_rows else 1  # Of the views.
+        self.buffer_size = self._store.capacity // self._width
+        self.device = device
 
     @property
-    def pos(self) -> int:  # type: ignore[override]
-        return self._store.n_steps % self.buffer_size
+    def pos(self) -> int:
+        return (self._store.n_steps if self._store.in_rows else self.size()) % self.buffer_size
+
+    @pos.setter
+    def pos(self, pos: int) -> None:
+        if pos != self.pos:
+            raise AttributeError("pos follows from what was added, and cannot be set. reset() empties the buffer.")
 
     @property
-    def full(self) -> bool:  # type: ignore[override]
-        return self._store.n_steps >= self.buffer_size
+    def full(self) -> bool:
+        return self.size() == self.buffer_size
+
+    @full.setter
+    def full(self, full: bool) -> None:
+        with self._store.lock:
+            if full and self._store.in_rows and self.size() == 0:
+                self._store.clear(self.buffer_size)  # Rows that were never written read as zeros, as in SB3.
+            elif full != self.full:
+                raise AttributeError("full follows from what was added, and cannot be set. reset() empties the buffer.")
 
     def size(self) -> int:
-        return min(self._store.n_steps, self.buffer_size)
+        return self._store.n_transitions // self._width
 
     def reset(self) -> None:
         with self._store.lock:
@@ -119,7 +144,7 @@ class CompressedReplayBuffer(ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Add one step of every env. The arrays are not kept, and may be reused."""
-        pairs = list(zip(self._conformed(obs, "obs"), self._conformed(next_obs, "next_obs"), strict=True))
+        pairs = self._pairs(obs, next_obs)
         action = np.asarray(action)
         if action.size != self.n_envs * self.action_dim:
             raise ValueError(f"action has shape {action.shape}, but ({self.n_envs}, {self.action_dim}) was expected.")
@@ -129,6 +154,9 @@ class CompressedReplayBuffer(ReplayBuffer):
         columns = {"actions": action.reshape(self.n_envs, -1), "rewards": reward, "dones": done, "timeouts": timeouts}
         with self._store.lock:
             self._store.add(pairs, columns)
+
+    def _pairs(self, obs: Observations, next_obs: Observations) -> list[Pair]:
+        return list(zip(self._conformed(obs, "obs"), self._conformed(next_obs, "next_obs"), strict=True))
 
     def _by_field(self, value: Any, name: str) -> list[Any]:
         if self._keys is None:
@@ -160,11 +188,11 @@ class CompressedReplayBuffer(ReplayBuffer):
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         with self._store.lock:
-            return self._batch(wrapped(np.asarray(batch_inds), self.buffer_size), env)
+            return self._batch(wrapped(np.asarray(batch_inds), self._grid[0]), env)
 
     def _batch(self, rows: Array, env: VecNormalize | None) -> Samples:
         reader, schema = self._store.reader(), self._store.schema
-        places = last_places = self._locate(reader, rows, np.random.randint(0, self.n_envs, size=len(rows)))
+        places = last_places = self._locate(reader, rows, np.random.randint(0, self._width, size=len(rows)))
         records = last_records = reader.records(places)
         first = last = schema.structured(records)
         discounts = None
@@ -203,7 +231,13 @@ class CompressedReplayBuffer(ReplayBuffer):
         return by_field[0] if self._keys is None else dict(zip(self._keys, by_field, strict=True))
 
     def _locate(self, reader: Reader, rows: Array, envs: Array) -> Array:
+        if not self._store.in_rows:
+            return reader.locate(rows)
         return lookup.locate_in_ring(reader.table, rows, envs, self.n_envs, self._store.n_steps, self.buffer_size)
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        return self.buffer_size if self._store.in_rows else self.size(), self._width
 
     actions = _column_view("actions")
     rewards = _column_view("rewards")
@@ -221,7 +255,7 @@ class CompressedReplayBuffer(ReplayBuffer):
 
     def _observation_views(self, following: bool) -> Any:
         views = [
-            LazyArray((self.buffer_size, self.n_envs, *shape), dtype, functools.partial(self._read_field, i, following))
+            LazyArray((*self._grid, *shape), dtype, functools.partial(self._read_field, i, following))
             for i, (shape, dtype) in enumerate(self._store.schema.fields)
         ]
         return self._as_observations(views)
@@ -241,84 +275,48 @@ class CompressedReplayBuffer(ReplayBuffer):
 
     def _write_column(self, name: str, rows: Array, envs: Array, values: Array) -> None:
         with self._store.lock:
+            if (
+                name == "dones"
+                and self.optimize_memory_usage
+                and self._width < self.n_envs
+                and rows.tolist() == [self.size() - 1]
+            ):
+                # SB3 ends the last step of all envs by writing to the last row.
+                rows, values = np.arange(max(self.size() - self.n_envs, 0), self.size()), values.repeat(self.n_envs)
             self._store.write(name, self._locate(self._store.reader(), rows, envs), values)
 
     @property
-    def nbytes(self) -> int:
-        """All the memory that the buffer holds."""
-        with self._store.lock:
-            return self._store.sizes().total()
-
-    def stats(self) -> dict[str, Any]:
-        """``nbytes``, its parts, and how it compares with SB3's buffer; ``docs/usage.md`` lists the keys."""
-        with self._store.lock:
-            sizes, transitions = self._store.sizes(), self.size() * self.n_envs
-            frames_by_level = self._store.frames_by_level()
+    def _plain_bytes(self) -> int:
         schema = self._store.schema
-        column_bytes = sum(schema.record[name].itemsize for name in stock.COLUMNS)
-        stock_bytes = transitions * (2 * sum(schema.field_bytes) + column_bytes)
-        return {
-            "transitions": transitions,
-            "nbytes": sizes.total(),
-            "stock_nbytes": stock_bytes,
-            "ratio": stock_bytes / sizes.total(),
-            "frames_by_level": frames_by_level,
-            **{f"{name}_bytes": sizes[name] for name in SIZE_NAMES},
-        }
+        return 2 * sum(schema.field_bytes) + sum(schema.record[name].itemsize for name in stock.COLUMNS)
 
-    def save(self, path: files.StrPath) -> None:
-        """Write the buffer to a checksummed file without pickle. A failure leaves any older file as it was."""
-        with self._store.lock:
-            files.write(path, self._packed())
-
-    @classmethod
-    def load(cls, path: files.StrPath, device: torch.device | str = "auto") -> Self:
-        """Read a file that ``save`` wrote."""
-        buffer = cls.__new__(cls)
-        buffer._unpack(files.read(path), get_device(device))
-        return buffer
-
-    def _packed(self) -> files.Packed:
+    def _arguments(self) -> State:
         names = ("n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma")
-        state: State = {
-            "options": {"buffer_size": self.buffer_size * self.n_envs, **{name: getattr(self, name) for name in names}},
+        return {
+            "buffer_size": self._store.capacity,
             "observation_space": space_state(self.observation_space),
             "action_space": space_state(self.action_space),
-            "store": snapshot(self._store),
+            **{name: getattr(self, name) for name in names},
         }
-        return files.pack(_KIND, state)
 
-    def _unpack(self, packed: files.Packed, device: torch.device) -> None:
-        with files.unpacking(_KIND, packed) as state:
-            both_spaces: State = {name: space_from(state[name]) for name in ("observation_space", "action_space")}
-            buffer = CompressedReplayBuffer(device=device, **both_spaces, **state["options"])
-            restore(buffer._store, state["store"])
-        vars(self).update(vars(buffer))
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._store.lock:
-            packed = self._packed()
-            arrays = {name: array.copy() for name, array in packed["arrays"].items()}
-        ours = vars(CompressedReplayBuffer(1, self.observation_space, self.action_space, "cpu"))
-        added = {name: value for name, value in vars(self).items() if name not in ours}  # By a subclass or a user.
-        return {"metadata": packed["metadata"], "arrays": arrays, "device": str(self.device), "attributes": added}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._unpack({"metadata": state["metadata"], "arrays": state["arrays"]}, get_device(state["device"]))
-        vars(self).update(state["attributes"])
+    @staticmethod
+    def _empty(arguments: State, options: State) -> "CompressedReplayBuffer":
+        both_spaces: State = {name: space_from(arguments[name]) for name in ("observation_space", "action_space")}
+        return CompressedReplayBuffer(**arguments | both_spaces, **options)
 
     @classmethod
     def from_stock(cls, source: ReplayBuffer, **options: Any) -> Self:
         """Compress an SB3 buffer, keeping its transitions in the same rows and its settings unless overridden."""
         buffer = cls(**{**stock.settings_of(source), **options})
         steps = stock.valid_steps(source)
-        buffer._store.clear(steps.start if buffer.buffer_size == source.buffer_size else 0)
+        buffer._store.clear(steps.start if buffer._store.in_rows and buffer.buffer_size == source.buffer_size else 0)
         for obs, next_obs, columns in stock.transitions(source, steps):
-            pairs = list(zip(buffer._conformed(obs, "obs"), buffer._conformed(next_obs, "next_obs"), strict=True))
-            buffer._store.add(pairs, columns)
+            buffer._store.add(buffer._pairs(obs, next_obs), columns)
         return buffer
 
     def to_stock(self) -> ReplayBuffer:
         """Decompress into a ``ReplayBuffer``, ``DictReplayBuffer`` or ``NStepReplayBuffer``, at full size."""
+        if self.n_steps > 1 and not self._store.in_rows:
+            raise ValueError("SB3's n-step returns would cross the gaps that eviction leaves. Set n_steps to 1 first.")
         with self._store.lock:
             return stock.copy_of(self)

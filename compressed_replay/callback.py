@@ -3,7 +3,7 @@
 from stable_baselines3.common.callbacks import BaseCallback
 
 from .buffer import CompressedReplayBuffer
-from .options import whole_number
+from .store.checks import whole_number
 
 
 class BufferStatsCallback(BaseCallback):

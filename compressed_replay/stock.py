@@ -17,9 +17,10 @@ def settings_of(buffer: ReplayBuffer) -> dict[str, Any]:
     """The arguments that build a buffer like this one."""
     if not isinstance(buffer, ReplayBuffer) or isinstance(buffer, HerReplayBuffer):
         raise TypeError(f"Expected a ReplayBuffer, DictReplayBuffer or NStepReplayBuffer, not {type(buffer).__name__}.")
-    names = ["observation_space", "action_space", "device", "n_envs", "handle_timeout_termination"]
+    names = ["observation_space", "action_space", "device", "handle_timeout_termination"]
     names += ["n_steps", "gamma"] if getattr(buffer, "n_steps", 1) > 1 else []
-    return {"buffer_size": buffer.buffer_size * buffer.n_envs, **{name: getattr(buffer, name) for name in names}}
+    n_rows, n_envs = buffer.dones.shape  # Under a budget, our views have one column of what is kept.
+    return {"buffer_size": n_rows * n_envs, "n_envs": n_envs, **{name: getattr(buffer, name) for name in names}}
 
 
 def valid_steps(buffer: ReplayBuffer) -> range:
@@ -52,7 +53,7 @@ def copy_of(buffer: ReplayBuffer) -> ReplayBuffer:
     if is_dict and "n_steps" in settings:
         raise ValueError("SB3 has no buffer with both Dict observations and n_steps. Set n_steps to 1 first.")
     copy = (DictReplayBuffer if is_dict else NStepReplayBuffer if "n_steps" in settings else ReplayBuffer)(**settings)
-    copy.pos, copy.full = buffer.pos, buffer.full
+    copy.pos, copy.full = buffer.pos % copy.buffer_size, buffer.size() == copy.buffer_size
     batch = max(_BATCH_TRANSITIONS // buffer.n_envs, 1)
     for name in ("observations", "next_observations", *COLUMNS):
         source, target = getattr(buffer, name), getattr(copy, name)

@@ -135,7 +135,7 @@ def test_failed_save_keeps_the_old_file(saved, monkeypatch):
 
 
 def test_header_is_json(saved):
-    assert json.loads(files.read(saved)["metadata"]["header"])["options"]["buffer_size"] == 200
+    assert json.loads(files.read(saved)["metadata"]["header"])["arguments"]["buffer_size"] == 200
 
 
 @pytest.mark.parametrize("n_steps", [40, 130])

@@ -48,7 +48,7 @@ def check_track(track: bytes) -> None:
 
 
 class Decoder(ABC):
-    """Reads tracks of frames of ``frame_bytes`` bytes. What it has decoded once, it decodes alike for ever."""
+    """Reads tracks of frames of ``frame_bytes`` bytes."""
 
     kind: ClassVar[str]  # Its name in saved files.
     frame_bytes: int
@@ -62,11 +62,14 @@ class Decoder(ABC):
 
     @classmethod
     @abstractmethod
-    def from_state(cls, frame_bytes: int, state: State) -> Self: ...
+    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self: ...
 
     def sizes(self) -> Counter[str]:
         """The bytes it holds, by the names that ``stats()`` reports."""
         return Counter()
+
+    def frames_by_level(self, track: Track) -> Sequence[int]:
+        return (n_frames(track),)
 
     def decode(self, track: Track, first: int, count: int) -> Array:
         """Frames ``first`` to ``first + count`` of one track, as a new uint8 (count, frame_bytes)."""
@@ -85,8 +88,7 @@ class Writer(ABC):
     """
 
     def __init__(self, n_streams: int) -> None:
-        self.tracks = np.zeros((n_streams, 256), np.uint8)
-        self.tracks.view(np.int64)[:, :4] = self.tracks.shape[1], 0, 0, 8 * tracks.HEADER_BYTES
+        self.tracks = empty_tracks(n_streams, 256)
 
     @abstractmethod
     def append(self, frames: Array, streams: Array) -> bool:
@@ -107,6 +109,12 @@ class Writer(ABC):
         size = self.tracks.shape[1]
         needed = int(self.used_bytes().max()) + wanted + 2 * tracks.PADDING_BYTES
         self.tracks = tracks.resized(self.tracks, max(needed, size + size // 4 + 1024) + 7 & ~7)
+
+
+def empty_tracks(count: int, size: int) -> Array:
+    out = np.zeros((count, size + 7 & ~7), np.uint8)
+    out.view(np.int64)[:, :4] = out.shape[1], 0, 0, 8 * tracks.HEADER_BYTES
+    return out
 
 
 def trimmed(track: Track) -> bytes:

@@ -1,5 +1,6 @@
 """Exact codecs for frames on which tiles do not pay: zstd on short chunks, or no coding at all."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,8 +34,8 @@ class Plain(Decoder):
         return {}
 
     @classmethod
-    def from_state(cls, frame_bytes: int, state: State) -> Self:
-        return cls(frame_bytes)
+    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
+        return cls(math.prod(shape) * dtype.itemsize)
 
 
 class _PlainWriter(Writer):
@@ -97,8 +98,8 @@ class Chunks(Decoder):
         return {"differenced": self.differenced}
 
     @classmethod
-    def from_state(cls, frame_bytes: int, state: State) -> Self:
-        return cls(frame_bytes, bool(state["differenced"]))
+    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
+        return cls(math.prod(shape) * dtype.itemsize, bool(state["differenced"]))
 
 
 def _n_groups(track: Track) -> int:

@@ -1,5 +1,6 @@
 """Level 0: an exact codebook of tiles and phrases, learned while frames are written."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -126,7 +127,8 @@ class Codebook(Decoder):
         }
 
     @classmethod
-    def from_state(cls, frame_bytes: int, state: State) -> Self:
+    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
+        frame_bytes = math.prod(shape) * dtype.itemsize
         require(0 < state["pitch"] <= frame_bytes, "a codebook's rows do not fit its frames")
         self = cls(frame_bytes, 4 * state["pitch"])
         self.n_written = int(state["n_written"])

@@ -40,6 +40,22 @@ def locate_in_ring(table: Array, rows: Array, streams: Array, n_streams: int, n_
 
 
 @kernel
+def locate_in_list(blocks: Array, starts: Array, positions: Array, n_transitions: int) -> Array:
+    """Places of positions in the list of live transitions, oldest first.
+
+    :param blocks: the first row of each set of segments that cover the same steps, then the number of rows.
+    :param starts: the position of each such set's first transition.
+    """
+    places = np.full((len(positions), 2), -1, np.int64)
+    for i in range(len(positions)):
+        if positions[i] < n_transitions:
+            block = _last_at_most(starts, positions[i])
+            offset, member = divmod(positions[i] - starts[block], blocks[block + 1] - blocks[block])
+            places[i, 0], places[i, 1] = blocks[block] + member, offset
+    return places
+
+
+@kernel
 def follow(table: Array, places: Array, length: int) -> Array:
     """(n, ``length``, 2): each place and the next ones of its stream, up to a gap or the newest."""
     out = np.full((len(places), length, 2), -1, np.int64)

@@ -104,6 +104,27 @@ copy_bytes = _block_operation("memmove", _BYTE_POINTER)  # (target, offset, sour
 same_bytes = _block_operation("memcmp", ir.IntType(32))  # (first, offset, second, offset, size)
 
 
+@intrinsic
+def add_four(typing_context: Any, target: Any, pixels: Any, at: Any, offsets: Any, offsets_at: Any) -> Any:
+    """Four uint8 ``pixels`` plus four int16 ``offsets``, held to 0..255, into the same place of ``target``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        narrow, wide = ir.VectorType(ir.IntType(8), 4), ir.VectorType(ir.IntType(16), 4)
+
+        def cell(array: int, offset: int, vector: Any) -> Any:
+            size = _INT64(vector.element.width // 2)
+            start = _locate(context, builder, signature.args[array], args[array], args[offset], size)
+            return builder.bitcast(start, vector.as_pointer())
+
+        widened = builder.zext(builder.load(cell(1, 2, narrow), align=1), wide)
+        total = builder.add(widened, builder.load(cell(3, 4, wide), align=1))
+        for comparison, limit in (("<", wide([0] * 4)), (">", wide([255] * 4))):
+            total = builder.select(builder.icmp_signed(comparison, total, limit), limit, total)
+        builder.store(builder.trunc(total, narrow), cell(0, 2, narrow), align=1)
+
+    return types.void(target, pixels, types.int64, offsets, types.int64), generate
+
+
 @helper
 def clear_bytes(array: Array, offset: int, size: int) -> None:
     for i in range(size):

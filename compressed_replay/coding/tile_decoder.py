@@ -4,7 +4,7 @@ import numpy as np
 
 from . import tiles, tracks
 from .jit import helper, kernel
-from .memory import Array, bytes_at, clear_bytes, copy_bytes, load64
+from .memory import Array, bytes_at, copy_bytes, load64
 from .prefix import get, peek_bits, unzigzag
 
 
@@ -53,7 +53,7 @@ def _paint_strokes(
 @kernel
 def read_tiles(requests: Array, out: Array, tape: Array, anchors: Array, tables: Array, pitch: int) -> bool:
     """Serve requests into ``out``, (slots, depth, frame bytes). Return whether the codes were sound."""
-    _, depth, frame_bytes = out.shape
+    depth = out.shape[1]
     canvas = np.empty(anchors.shape[1], np.uint8)
     address = next_frame = group_end = at_bit = base = last_end = newest = 0
     for row in range(len(requests)):
@@ -65,17 +65,15 @@ def read_tiles(requests: Array, out: Array, tape: Array, anchors: Array, tables:
             return False
         for frame in range(first + tracks.copy_overlap(requests, row, out), first + depth):
             if not next_frame <= frame < group_end:
-                group = tracks.find_group(track, frame)
-                next_frame, offset = tracks.group_entry(track, group)
-                group_end = tracks.group_entry(track, group + 1)[0]
-                if offset > tracks.end_byte(track):
+                next_frame, group_end, at_bit = tracks.seek(track, frame)
+                if at_bit < 0:
                     return False
-                header = peek_bits(track, 8 * offset)
+                header = peek_bits(track, at_bit)
                 anchor, version = header & 255, header >> tiles.ANCHOR_BITS & 255
                 if anchor >= len(anchors) or version >= len(tables):
                     return False
                 last_end = newest = header >> tiles.ANCHOR_BITS + tiles.VERSION_BITS & (1 << tiles.POINTER_BITS) - 1
-                at_bit, base = 8 * offset + tiles.GROUP_HEADER_BITS, version * tiles.N_TABLES
+                at_bit, base = at_bit + tiles.GROUP_HEADER_BITS, version * tiles.N_TABLES
                 copy_bytes(canvas, 0, anchors, anchor * len(canvas), len(canvas))
             kind = tiles.BLANK
             while next_frame <= frame:
@@ -86,9 +84,5 @@ def read_tiles(requests: Array, out: Array, tape: Array, anchors: Array, tables:
                 if not 0 <= at_bit <= load64(track, tracks.END_BIT):
                     return False
                 next_frame += 1
-            target = (requests[row, tracks.SLOT] * depth + frame - first) * frame_bytes
-            if kind == tiles.BLANK:
-                clear_bytes(out, target, frame_bytes)
-            else:
-                copy_bytes(out, target, canvas, 0, frame_bytes)
+            tracks.deliver(out, requests[row, tracks.SLOT] * depth + frame - first, canvas, kind == tiles.BLANK)
     return True

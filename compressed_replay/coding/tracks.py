@@ -9,7 +9,7 @@ reads like a finished one.
 import numpy as np
 
 from .jit import helper, kernel
-from .memory import Array, bytes_at, copy_bytes, load32, load64, store32, store64
+from .memory import Array, bytes_at, clear_bytes, copy_bytes, load32, load64, store32, store64
 
 SIZE, N_FRAMES, N_GROUPS, END_BIT = 0, 8, 16, 24  # Offsets in the header.
 HEADER_BYTES = 32
@@ -56,13 +56,25 @@ def group_entry(track: Array, group: int) -> tuple[int, int]:
 
 
 @helper
-def find_group(track: Array, frame: int) -> int:
-    low, count = 0, load64(track, N_GROUPS)
+def seek(track: Array, frame: int) -> tuple[int, int, int]:
+    """The first frame of the group that holds ``frame``, the next group's, and its first bit (-1 if damaged)."""
+    group, count = 0, load64(track, N_GROUPS)
     while count > 1:
         half = count >> 1
-        low += half if load32(track, len(track) - GROUP_BYTES * (low + half + 1)) <= frame else 0
+        group += half if load32(track, len(track) - GROUP_BYTES * (group + half + 1)) <= frame else 0
         count -= half
-    return low
+    first_frame, offset = group_entry(track, group)
+    return first_frame, group_entry(track, group + 1)[0], 8 * offset if offset <= end_byte(track) else -1
+
+
+@helper
+def deliver(out: Array, position: int, canvas: Array, blank: bool) -> None:
+    """Make the ``position``-th frame of ``out`` a copy of the canvas, or zeros."""
+    frame_bytes = out.shape[2]
+    if blank:
+        clear_bytes(out, position * frame_bytes, frame_bytes)
+    else:
+        copy_bytes(out, position * frame_bytes, canvas, 0, frame_bytes)
 
 
 @helper

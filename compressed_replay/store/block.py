@@ -9,7 +9,7 @@ from ..coding.stacks import share_frames
 from .field import Field
 from .segment import Segment
 
-Pair = tuple[Array, Array]  # Observations and next observations, (streams, *shape) each.
+Pair = tuple[Array, Array | None]  # Observations and any next observations, (streams, *shape) each.
 
 
 def _as_bytes(observations: Array) -> tuple[Array, int]:
@@ -41,12 +41,15 @@ class OpenField:
 
     def append(self, pair: Pair, step: int, links: Array) -> bool:
         """Write a step's new frames. Return whether any array grew."""
-        layout = self.format.layout
+        layout, (before, after) = self.format.layout, pair
+        if after is None:  # Each record has one frame, so its link stays 0.
+            self._n_frames += 1
+            return self.writer.append(_as_bytes(before.copy())[0], np.arange(len(links)))
         most = 2 * layout.depth * len(links)
         frames, streams = np.empty((most, layout.frame_bytes), np.uint8), np.empty(most, np.int64)
         count, misses = share_frames(
-            *_as_bytes(pair[0]),
-            *_as_bytes(pair[1]),
+            *_as_bytes(before),
+            *_as_bytes(after),
             layout.dtype.itemsize,
             layout.outer,
             self._last_stacks,
@@ -57,7 +60,7 @@ class OpenField:
             streams,
         )
         if misses:
-            self.field.count_miss(misses / len(links), *pair)
+            self.field.count_miss(misses / len(links), before, after)
         self.field.n_watched += 1
         return self.writer.append(frames, streams[:count])
 
@@ -79,8 +82,10 @@ class OpenField:
 class Block:
     """Steps are staged past ``n_steps``, where readers do not look, and committed by counting them."""
 
-    def __init__(self, first_step: int, fields: list[Field], n_streams: int, record_bytes: int) -> None:
-        self.first_step = first_step
+    def __init__(
+        self, first_step: int, most_steps: int, fields: list[Field], n_streams: int, record_bytes: int
+    ) -> None:
+        self.first_step, self.most_steps = first_step, most_steps
         self.n_steps = self.n_begun = 0
         self.fields = [OpenField(field, n_streams) for field in fields]
         self.records = np.zeros((n_streams, 16, record_bytes), np.uint8)
@@ -107,8 +112,9 @@ class Block:
         return self.n_begun == self.n_steps and all(field.format is field.field.format for field in self.fields)
 
     def segment_bytes(self) -> int:
-        """The size of the largest open segment's tracks."""
-        return sum(int(field.writer.used_bytes().max()) for field in self.fields)
+        """The size of the largest open segment, with its records at a quarter of their unpacked size."""
+        track_bytes = sum(int(field.writer.used_bytes().max()) for field in self.fields)
+        return track_bytes + self.n_steps * self.records.shape[2] // 4
 
     def n_frames(self) -> int:
         return sum(n_frames(track) for field in self.fields for track in field.writer.tracks)

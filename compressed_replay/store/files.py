@@ -53,21 +53,21 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
         raise ValueError(f"This is not a saved {kind}: it holds {metadata.get('kind', 'something else')}.")
     try:
         if int(metadata["version"]) > FORMAT_VERSION:
-            raise _NewerFormatError(
+            raise RefusedError(
                 f"This {kind} was saved in format {metadata['version']}, newer than this release's "
                 f"{FORMAT_VERSION}. Upgrade compressed-replay to load it."
             )
         require(int(metadata["version"]) == FORMAT_VERSION, "its format version never existed")
         require(metadata["sha256"] == _checksum(metadata["header"], arrays), "its checksum does not match")
         yield json.loads(metadata["header"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
-    except (DamagedError, _NewerFormatError):
+    except (DamagedError, RefusedError):
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError) as error:
         raise DamagedError(f"The data is damaged: {error!r}.") from error
 
 
-class _NewerFormatError(ValueError):
-    pass
+class RefusedError(ValueError):
+    """The data is sound, but cannot be loaded here."""
 
 
 def _checksum(header: str, arrays: dict[str, Array]) -> str:

@@ -1,6 +1,7 @@
 """Reading a store as it stands at one moment."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,21 @@ class Reader:
         columns = lookup.FIELDS + 2 * len(schema.fields)
         self.table = np.frombuffer(bytearray().join(rows), np.int64).reshape(len(rows), columns)
         self._open_counts = self.table[len(shelf.segments) :, lookup.COUNT]
+
+    @cached_property
+    def _blocks(self) -> tuple[Array, Array]:
+        first_rows = np.flatnonzero(np.diff(self.table[:, lookup.FIRST_STEP], prepend=-1))
+        counts = self.table[:, lookup.COUNT]
+        return np.append(first_rows, len(counts)), (np.cumsum(counts) - counts)[first_rows]
+
+    @property
+    def n_transitions(self) -> int:
+        """All that are held, which in a ring includes some that have left it."""
+        return self.shelf.n_transitions + (len(self._open_counts) * self._block.n_steps if self._block else 0)
+
+    def locate(self, positions: Array) -> Array:
+        """Places of positions in the list of all transitions held, oldest first."""
+        return lookup.locate_in_list(*self._blocks, positions, self.n_transitions)
 
     @staticmethod
     def _arrays_of(block: Block | None) -> list[Array]:

@@ -85,8 +85,8 @@ class Shelf:
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
         self.segments = tuple(segments)
 
-    def replacing(self, position: int, segment: Segment) -> "Shelf":
-        return Shelf([*self.segments[:position], segment, *self.segments[position + 1 :]])
+    def replacing(self, position: int, segment: Segment | None) -> "Shelf":
+        return Shelf([*self.segments[:position], *([segment] if segment else []), *self.segments[position + 1 :]])
 
     @cached_property
     def n_transitions(self) -> int:

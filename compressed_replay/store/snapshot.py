@@ -1,7 +1,10 @@
 """A store as a tree of plain arrays and numbers, and back."""
 
+import itertools
+
 import numpy as np
 
+from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.base import Decoder, State, check_track, checked, n_frames, require
 from ..codecs.chunks import Chunks, Plain
 from ..codecs.tiles import Codebook
@@ -11,7 +14,7 @@ from .schema import Spec
 from .segment import Format, Segment, Shelf
 from .store import Contents, Store
 
-_DECODERS: dict[str, type[Decoder]] = {decoder.kind: decoder for decoder in (Plain, Chunks, Codebook)}
+_DECODERS: dict[str, type[Decoder]] = {decoder.kind: decoder for decoder in (Plain, Chunks, Codebook, PatchDecoder)}
 
 
 def snapshot(store: Store) -> State:
@@ -20,24 +23,34 @@ def snapshot(store: Store) -> State:
     The open segments are closed first, so that the store and its restored twin go on alike.
     """
     store.close()
-    segments = store.contents.shelf.segments
+    store.evict()
+    segments, ladders = store.shelf.segments, {ladder.number: ladder for ladder in store.ladders}
     fields = []
     for number, field in enumerate(store.fields):
-        formats = list(dict.fromkeys([*(segment.formats[number] for segment in segments), field.format]))
-        positions = {format_: position for position, format_ in enumerate(formats)}
+        ladder = ladders.get(number)
+        used = [*(segment.formats[number] for segment in segments), field.format, ladder.format if ladder else None]
+        formats = list(dict.fromkeys(filter(None, used)))
+        positions: dict[Format | None, int] = {format_: position for position, format_ in enumerate(formats)}
         fields.append(
             {
                 "layout": _layout_state(field.layout),
-                "formats": [_format_state(format_) for format_ in formats if format_],
-                "present_format": positions[field.format] if field.format else None,
+                "formats": [_format_state(format_) for format_ in formats],
+                "present_format": positions.get(field.format),
                 "segment_formats": np.array([positions[segment.formats[number]] for segment in segments], np.int64),
                 "tracks": _joined([segment.tracks[number] for segment in segments]),
                 "policy": field.state(),
+                "ladder": ladder
+                and {
+                    "layout": ladder.layout and _layout_state(ladder.layout),
+                    "format": positions.get(ladder.format),
+                    **ladder.state(),
+                },
             }
         )
     return {
         "n_steps": store.n_steps,
-        "next_recoding": store.next_recoding,
+        "upkeep": store.upkeep.state(),
+        "budget_reached": store.budget_reached,
         "segments": np.array([segment[:3] for segment in segments], np.int64).reshape(-1, 3),
         "records": _joined([segment.records for segment in segments]),
         "fields": fields,
@@ -53,9 +66,19 @@ def restore(store: Store, state: State) -> None:
         known = [_format_from(entry, spec) for entry in saved["formats"]]
         present = None if saved["present_format"] is None else known[saved["present_format"]]
         field.restore(saved["policy"], present.layout if present else _layout_from(saved["layout"], spec), present)
-        require(not field.codebook or field.codebook.learner, "the present codebook is sealed")
+        writable = (
+            present is None
+            or isinstance(present.decoder, Plain | Chunks)
+            or (field.codebook and field.codebook.learner)
+        )
+        require(writable, "the present format cannot be written")
         formats.append([known[i] for i in checked(saved["segment_formats"], np.int64, len(spans))])
         tracks.append(_split(saved["tracks"], len(spans)))
+        for ladder in store.ladders:
+            if store.fields[ladder.number] is field:
+                own = saved["ladder"]
+                layout = own["layout"] and _layout_from(own["layout"], spec)
+                ladder.restore(own, layout, None if own["format"] is None else known[own["format"]], known)
 
     segments, n_steps = [], int(state["n_steps"])
     for (stream, first_step, length), packed, own_formats, own_tracks in zip(
@@ -69,16 +92,22 @@ def restore(store: Store, state: State) -> None:
             check_track(track)
             require(n_frames(track) <= 2 * format_.layout.depth * (length + 1), "a track is longer than its segment")
         segments.append(Segment.of(stream, first_step, length, packed, own_formats, own_tracks))
-    _check_order(spans, store.n_streams, n_steps)
-    store.contents, store.next_recoding = Contents(Shelf(segments), None, n_steps), int(state["next_recoding"])
+    require(0 <= n_steps < 1 << 42 and _in_order(spans, store, n_steps), "segments are missing or out of order")
+    store.contents, store.budget_reached = Contents(Shelf(segments), None, n_steps), bool(state["budget_reached"])
+    store.upkeep.restore(state["upkeep"])
 
 
-def _check_order(spans: list[list[int]], n_streams: int, n_steps: int) -> None:
-    step, expected = spans[0][1] if spans else n_steps, []
-    for _, _, length in spans[::n_streams]:
-        expected += [[stream, step, length] for stream in range(n_streams)]
-        step += length
-    require(spans == expected and 0 <= step == n_steps < 1 << 60, "segments are missing or out of order")
+def _in_order(spans: list[list[int]], store: Store, n_steps: int) -> bool:
+    """Whether segments come in blocks that share their steps; in a ring, whole blocks with no gap."""
+    end = None
+    for (first_step, length), block in itertools.groupby(spans, key=lambda span: span[1:]):
+        streams = [span[0] for span in block]
+        if streams != sorted(set(streams)) or first_step < (end or 0):
+            return False
+        if store.in_rows and (len(streams) != store.n_streams or end not in (None, first_step)):
+            return False
+        end = first_step + length
+    return not store.in_rows or end in (None, n_steps)
 
 
 def _layout_state(layout: Layout) -> State:
@@ -98,7 +127,7 @@ def _format_state(format_: Format) -> State:
 
 def _format_from(state: State, spec: Spec) -> Format:
     layout = _layout_from(state["layout"], spec)
-    return Format(layout, _DECODERS[state["kind"]].from_state(layout.frame_bytes, state["decoder"]))
+    return Format(layout, _DECODERS[state["kind"]].from_state(layout.frame_shape, layout.dtype, state["decoder"]))
 
 
 def _joined(blobs: list[bytes]) -> State:

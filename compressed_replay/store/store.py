@@ -2,32 +2,30 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from ..codecs.aqm.config import Criterion
 from ..codecs.chunks import Chunks
 from ..codecs.tiles import CodebookFullError
 from ..coding.memory import Array
 from ..coding.records import pack_records
+from . import upkeep
 from .block import Block, Pair
+from .eviction import choose_victim
 from .field import Field
+from .ladder import Ladder, Source
 from .layout import find_layout
+from .limits import Limits
 from .reader import Reader
-from .recoding import recoded, sparse_formats
 from .schema import Schema
 from .segment import Segment, Shelf
+from .settings import Settings
 
-SIZE_NAMES = ("codes", "codebook", "hash_table", "dictionaries", "indices", "metadata", "open_groups", "spare")
-
-_SEGMENT_STEPS = 2048
-_SEGMENT_BYTES = 64 << 10
-_MAX_SEGMENT_BYTES = 128 << 20
-_ALLOWANCE_BYTES = 512 << 10
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
-_RECODING_PACE = 4  # Transitions recoded for each one added, while any are waiting.
-NEVER = 1 << 62
 
 
 class Contents(NamedTuple):
@@ -37,16 +35,23 @@ class Contents(NamedTuple):
 
 
 class Store:
-    """Keeps at least the last ``capacity`` steps of ``n_streams`` streams.
+    """Keeps the last ``capacity`` transitions of ``n_streams`` streams, or what the settings' eviction leaves.
 
     Hold ``lock`` around every call and every use of a reader. Each change becomes visible by one
     assignment, so an exception at any point leaves every earlier step readable.
+
+    :param criteria: for each field, when its frames are good enough; None keeps them exact.
     """
 
-    def __init__(self, schema: Schema, n_streams: int, capacity: int) -> None:
+    def __init__(
+        self, schema: Schema, n_streams: int, capacity: int, settings: Settings, criteria: Sequence[Criterion | None]
+    ) -> None:
         self.schema, self.n_streams, self.capacity = schema, n_streams, capacity
+        self.settings, self._criteria = settings, criteria
+        self.in_rows = settings.evicts_in_rows
+        self.device = torch.device("cpu")  # Where models train.
         self.lock = threading.RLock()
-        self._segment_steps = min(max(capacity // 32, 16), _SEGMENT_STEPS)
+        self._limits = Limits.of(schema, n_streams, capacity, settings, criteria)
         self._staged = np.zeros((n_streams, schema.record.itemsize), np.uint8)
         columns = schema.structured(self._staged)
         self._staged_columns = {name: columns[name] for name in schema.record.names or ()}
@@ -56,14 +61,29 @@ class Store:
     def clear(self, first_step: int = 0) -> None:
         self.contents = Contents(Shelf(), None, first_step)
         self._reader: Reader | None = None
-        self.fields = [Field(shape, dtype, _ALLOWANCE_BYTES) for shape, dtype in self.schema.fields]
-        self.next_recoding = NEVER  # A step.
+        self.fields = [Field(shape, dtype, self._limits.allowance_bytes) for shape, dtype in self.schema.fields]
+        aqm, seed = self.settings.aqm, self.settings.seed
+        self.ladders = [Ladder(i, aqm, criterion, seed) for i, criterion in enumerate(self._criteria) if criterion]
+        self.upkeep = upkeep.Upkeep(learns=bool(self.ladders))
+        self.budget_reached = False
+
+    @property
+    def shelf(self) -> Shelf:
+        return self.contents.shelf
 
     @property
     def n_steps(self) -> int:
         """Steps added so far, dropped ones included."""
         _, block, closed_steps = self.contents
         return closed_steps + block.n_steps if block else closed_steps
+
+    @property
+    def n_transitions(self) -> int:
+        """Those that can be sampled."""
+        shelf, block, _ = self.contents
+        if self.in_rows:
+            return min(self.n_steps * self.n_streams, self.capacity)
+        return shelf.n_transitions + (block.n_steps * self.n_streams if block else 0)
 
     def add(self, pairs: list[Pair], columns: Mapping[str, Any]) -> None:
         """Add one step of every stream.
@@ -73,77 +93,120 @@ class Store:
         """
         for name, values in columns.items():
             try:
-                self._staged_columns[name][...] = values
+                self._staged_columns[name][...] = np.asarray(values)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Cannot store these {name}: {error}.") from error
         block = self.contents.block
         if block is None or not block.can_continue:
             block = self._open(pairs)
         try:
-            grew = block.append(pairs, self._staged, self._staged_links)
+            changed = block.append(pairs, self._staged, self._staged_links)
         except CodebookFullError:  # One step of huge frames may not fit even a new one.
             for field in self.fields:
                 if field.codebook:
                     field.retire(Chunks(field.layout.frame_bytes, differenced=False))
             block = self._open(pairs)
-            grew = block.append(pairs, self._staged, self._staged_links)
-        if grew or block.n_steps >= self._segment_steps:
-            self._review(block)
-        if block.first_step + block.n_steps >= self.next_recoding:
-            self._recode_one()
+            changed = block.append(pairs, self._staged, self._staged_links)
+        try:
+            if changed or block.n_steps >= block.most_steps:
+                changed = True
+                self._review(block)
+            if block.first_step + block.n_steps >= self.upkeep.next_step:
+                changed = True
+                self.upkeep.run(self)
+        finally:
+            if not self.in_rows and (changed or self.n_transitions > self.capacity):
+                self.evict()
 
     def _open(self, pairs: list[Pair]) -> Block:
         self.close()
         shelf, _, step = self.contents
         if not shelf.segments:
-            for field, pair in zip(self.fields, pairs, strict=True):
-                field.adopt(find_layout(*pair))
-        block = Block(step, self.fields, self.n_streams, self.schema.record.itemsize)
+            for field, (before, after) in zip(self.fields, pairs, strict=True):
+                field.adopt(None if after is None else find_layout(before, after))
+        # Only closed segments move up the levels, so the first ones are short.
+        most_steps = (
+            min(self._limits.segment_steps, max(step // 4, 128)) if self.ladders else self._limits.segment_steps
+        )
+        block = Block(step, most_steps, self.fields, self.n_streams, self.schema.record.itemsize)
         self.contents = Contents(shelf, block, step)
         return block
 
     def _review(self, block: Block) -> None:
         for field in block.fields:
             field.review(block.n_steps)
-        # A segment repeats its first stack, so one of large frames has to be longer to bear that.
-        limit = min(max(_SEGMENT_BYTES, 16 * block.first_step_bytes), _MAX_SEGMENT_BYTES)
-        if block.n_steps >= self._segment_steps or block.segment_bytes() >= limit:
+        self._retire_codebooks(worn_too=False)
+        limit = min(max(self._limits.segment_bytes, 16 * block.first_step_bytes), self._limits.long_segment_bytes)
+        if block.n_steps >= block.most_steps or block.segment_bytes() >= limit:
             self.close()
 
     def close(self) -> None:
-        """Close the open segments, and drop those that have left the capacity."""
+        """Close the open segments, and drop those that have left the ring."""
         shelf, block, _ = self.contents
         if block is None:
             return
         n_steps = self.n_steps
+        oldest = n_steps - self.capacity // self.n_streams if self.in_rows else 0
         segments = (*shelf.segments, *block.segments(self.schema.columns))
-        shelf = Shelf(
-            [segment for segment in segments if segment.first_step + segment.length > n_steps - self.capacity]
-        )
+        shelf = Shelf([segment for segment in segments if segment.first_step + segment.length > oldest])
         self.contents, self._reader = Contents(shelf, None, n_steps), None
+        self._retire_codebooks(worn_too=True)
+        self.upkeep.notice_new_segments(n_steps)
+
+    def _retire_codebooks(self, worn_too: bool) -> None:
+        """Seal those that are too large for the budget, or that served mostly frames now gone."""
         for field in self.fields:
-            codebook = field.codebook
-            worn = codebook and field.format and 3 * shelf.live_frames[field.format] <= 2 * codebook.n_written
-            if worn and codebook and codebook.sizes().total() >= _MIN_RETIRED_BYTES:
-                field.retire()
-        self.next_recoding = min(self.next_recoding, n_steps + 1)
+            if (codebook := field.codebook) and field.format:
+                size = codebook.sizes().total()
+                worn = worn_too and 3 * self.shelf.live_frames[field.format] <= 2 * codebook.n_written
+                if size >= self._limits.codebook_bytes or (worn and size >= _MIN_RETIRED_BYTES):
+                    field.retire()
 
-    def _recode_one(self) -> None:
-        """Move the newest segment of a sparse generation into the present one."""
-        shelf = self.contents.shelf
-        self.next_recoding = NEVER
-        for number, field in enumerate(self.fields):
-            sparse = sparse_formats(shelf, field)
-            for position in reversed(range(len(shelf.segments) if sparse else 0)):
-                segment = shelf.segments[position]
-                if segment.formats[number] in sparse:
-                    self._replace(position, recoded(segment, number, field))
-                    self.next_recoding = self.n_steps + segment.length // (_RECODING_PACE * self.n_streams)
-                    return
+    def replace(self, position: int, segment: Segment | None) -> None:
+        """Put a recoded segment in the place of its original, or drop that."""
+        self.contents, self._reader = self.contents._replace(shelf=self.shelf.replacing(position, segment)), None
+        self._retire_codebooks(worn_too=self.contents.block is None)
 
-    def _replace(self, position: int, segment: Segment) -> None:
-        shelf = self.contents.shelf.replacing(position, segment)
-        self.contents, self._reader = self.contents._replace(shelf=shelf), None
+    def evict(self) -> None:
+        """Drop segments until the store is within its capacity and its budget."""
+        budget = self.settings.max_bytes
+        while not self.in_rows:
+            over_budget = budget is not None and self.nbytes > budget
+            if not over_budget and self.n_transitions <= self.capacity:
+                return
+            self.budget_reached |= over_budget
+            segments = self.shelf.segments
+            if len(segments) <= self.n_streams and self.contents.block:
+                self.close()
+            elif len(segments) <= self.n_streams and over_budget and any(field.codebook for field in self.fields):
+                for field in self.fields:
+                    field.retire()
+            elif segments:
+                self.replace(choose_victim(segments, self.settings.eviction, self.settings.seed), None)
+            else:
+                raise MemoryError(f"max_bytes={budget:,} does not hold even an empty store.")
+
+    def may_shrink(self) -> bool:
+        """Whether to recode now. Once a budget has been reached, room is made only as it is needed."""
+        budget = self.settings.max_bytes
+        return (
+            not (budget and self.budget_reached)
+            or self.nbytes > 0.97 * budget
+            or self.n_transitions > 0.95 * self.capacity
+        )
+
+    def newest(self, number: int) -> Source | None:
+        """A field's track that has just been written, of any stream."""
+        shelf, block, _ = self.contents
+        if block and block.n_steps:
+            field = block.fields[number]
+            return field.format, field.writer.tracks[self.n_steps * 0x9E3779B1 % 2**32 * self.n_streams >> 32]
+        return (shelf.segments[-1].formats[number], shelf.segments[-1].tracks[number]) if shelf.segments else None
+
+    def flush(self) -> None:
+        self.close()
+        upkeep.finish(self)
+        self.evict()
 
     def reader(self) -> Reader:
         shelf, block, _ = self.contents
@@ -169,17 +232,19 @@ class Store:
                 packed = pack_records(records, self.schema.columns).tobytes()
                 segments[position] = segments[position].with_records(packed)
         self.contents = self.contents._replace(shelf=Shelf(segments))
+        self.evict()
 
     def sizes(self) -> Counter[str]:
-        """Every byte held, under SIZE_NAMES."""
+        """Every byte held, by the names in ``stats.SIZE_NAMES``."""
         shelf, block, _ = self.contents
-        formats = {*shelf.live_frames, *[field.format for field in self.fields if field.format]}
-        formats.update([field.format for field in block.fields] if block else [])
+        holders: list[Any] = [*self.fields, *self.ladders, *(block.fields if block else [])]
         sizes = shelf.sizes + Counter(open_groups=self._staged.nbytes + (block.nbytes if block else 0))
-        for format_ in formats:
+        for format_ in {*shelf.live_frames, *[holder.format for holder in holders if holder.format]}:
             sizes.update(format_.decoder.sizes())
+        for ladder in self.ladders:
+            sizes.update(ladder.sizes())
         return sizes
 
-    def frames_by_level(self) -> list[int]:
-        shelf, block, _ = self.contents
-        return [shelf.live_frames.total() + (block.n_frames() if block else 0)]
+    @property
+    def nbytes(self) -> int:
+        return self.sizes().total()

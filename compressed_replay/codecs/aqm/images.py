@@ -1,0 +1,111 @@
+"""Frames as integer images, which is all that the neural levels see."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...coding.memory import Array
+
+MIN_SIDE = 16
+MAX_CHANNELS = 16
+MAX_VALUE = 1 << 22
+# What stands for infinity; twice it for NaN. No correction leaves a pixel far enough off to confuse them.
+_SPECIAL = 4 * MAX_VALUE
+
+
+def planes_of(shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
+    """(planes, height, width, interleaved channels) of frames of this shape, or None if they are not images."""
+    lengths = [length for length in shape if length > 1]
+    channels = lengths.pop() if len(lengths) > 2 and lengths[-1] < MIN_SIDE else 1
+    planes = math.prod(lengths[:-2])
+    if len(lengths) < 2 or min(lengths[-2:]) < MIN_SIDE or planes * channels > MAX_CHANNELS:
+        return None
+    return planes, lengths[-2], lengths[-1], channels
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Converts between frames' bytes and images of (planes, height, width x channels).
+
+    :param unit: what 1 in an image is worth in a frame. It is 1 unless frames are floats.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    unit: float
+
+    @cached_property
+    def _planes(self) -> tuple[int, int, int, int]:
+        planes = planes_of(self.shape)
+        if planes is None:
+            raise ValueError(f"frames of shape {self.shape} are not images")
+        return planes
+
+    @cached_property
+    def image_shape(self) -> tuple[int, int, int]:
+        planes, height, width, channels = self._planes
+        return planes, height, width * channels
+
+    @property
+    def image_dtype(self) -> type[np.generic]:
+        return np.uint8 if self.dtype == np.uint8 else np.int32
+
+    @property
+    def table_dtype(self) -> type[np.generic]:
+        return np.int16 if self.dtype == np.uint8 else np.int32
+
+    def patch_shape(self, side: int) -> tuple[int, int, int]:
+        return self._planes[0], side, side * self._planes[3]
+
+    def values(self, frames: Array) -> Array:
+        """A view of uint8 (n, frame bytes) in the frames' own shape and dtype."""
+        return frames.view(self.dtype).reshape(len(frames), *self.shape)
+
+    def images(self, frames: Array) -> Array:
+        """Values beyond MAX_VALUE units are cut off, so whoever needs a bound must check it."""
+        values = frames.view(self.dtype).reshape(len(frames), *self.image_shape)
+        if self.dtype == np.uint8:
+            return values
+        with np.errstate(over="ignore", invalid="ignore"):
+            images = np.rint(values / np.float64(self.unit)).clip(-MAX_VALUE, MAX_VALUE)
+        special = ~np.isfinite(values)
+        images[special] = np.nan_to_num(
+            values[special].astype(float), nan=2 * _SPECIAL, posinf=_SPECIAL, neginf=-_SPECIAL
+        )
+        return images.astype(np.int32)
+
+    def frames(self, images: Array) -> Array:
+        """The inverse of ``images``: uint8, with the leading axis kept and the others flattened."""
+        if self.dtype.kind == "f":
+            special = np.abs(images) > _SPECIAL // 2
+            with np.errstate(over="ignore"):
+                values = (images * self.unit).astype(self.dtype)
+            values[special] = np.where(images[special] > 1.5 * _SPECIAL, np.nan, np.copysign(np.inf, images[special]))
+        else:
+            limits = np.iinfo(self.dtype)
+            values = images.clip(max(limits.min, -MAX_VALUE), min(limits.max, MAX_VALUE)).astype(self.dtype)
+        return values.reshape(len(images), -1).view(np.uint8)
+
+    def patches(self, images: Array, side: int) -> Array:
+        """Cut images, padded with zeros, into (n, rows, columns, pixels of a patch)."""
+        (planes, height, width), (_, patch_height, patch_width) = self.image_shape, self.patch_shape(side)
+        padded = np.pad(images, ((0, 0), (0, 0), (0, -height % patch_height), (0, -width % patch_width)))
+        rows, columns = padded.shape[2] // patch_height, padded.shape[3] // patch_width
+        cut = padded.reshape(len(images), planes, rows, patch_height, columns, patch_width).transpose(0, 2, 4, 1, 3, 5)
+        return cut.reshape(len(images), rows, columns, -1)
+
+
+def background_of(images: Array) -> Array:
+    """The median of some of the images."""
+    some = images[:: -(-len(images) // 15)]
+    return np.sort(some, axis=0, kind="stable")[len(some) // 2].copy()
+
+
+def residuals(images: Array, background: Array) -> Array:
+    """What the words have to paint. Pixels that stand for infinity or NaN are left to corrections."""
+    if images.dtype == np.uint8:
+        return np.subtract(images, background, dtype=np.int16)
+    return np.where(np.maximum(np.abs(images), np.abs(background)) > 2 * MAX_VALUE, 0, images - background)

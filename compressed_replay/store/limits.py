@@ -1,0 +1,56 @@
+"""How large a store lets its parts grow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..codecs.aqm.config import Criterion
+from .ladder import most_model_bytes
+from .schema import Schema
+from .settings import Settings
+
+UNLIMITED = 1 << 62
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Under a budget, nothing that is dropped at once exceeds a fourteenth of it, so that it stays 90% used."""
+
+    segment_steps: int
+    segment_bytes: int
+    long_segment_bytes: int  # A segment repeats its first stack, so one of large frames may grow to this.
+    allowance_bytes: int  # How far tiles may fall behind zstd.
+    codebook_bytes: int
+
+    @classmethod
+    def of(
+        cls, schema: Schema, n_streams: int, capacity: int, settings: Settings, criteria: Sequence[Criterion | None]
+    ) -> "Limits":
+        """:param capacity: in transitions."""
+        steps = min(max(capacity // n_streams // 32, 16 if settings.evicts_in_rows else 1), 2048)
+        for size, criterion in zip(schema.field_bytes, criteria, strict=True):
+            if criterion:  # A segment is recoded in one go.
+                steps = min(steps, max(((16 if criterion.distortion else 64) << 20) // size, 16))
+        budget = settings.max_bytes
+        if budget is None:
+            return cls(steps, 64 << 10, 128 << 20, 512 << 10, UNLIMITED)
+
+        # One step of noise in a fresh codebook takes about five times its two observations.
+        least = (32 << 10) * len(schema.fields) + n_streams * (
+            10 * sum(schema.field_bytes) + 20 * schema.record.itemsize + 2048
+        )
+        least += sum(
+            most_model_bytes(spec, settings.aqm, each)
+            for spec, each in zip(schema.fields, criteria, strict=True)
+            if each
+        )
+        if budget < least:
+            raise ValueError(
+                f"max_bytes={budget:,} is too small for these observations, envs and options. "
+                f"The least that will do is {least} bytes."
+            )
+        share = budget // n_streams
+        longest = min(share // 20, 128 << 20)
+        codebook = max(budget // 14 // len(schema.fields), 32 << 10)
+        return cls(
+            steps, min(max(share // 64, 8 << 10), longest, 64 << 10), longest, min(budget // 16, 512 << 10), codebook
+        )
