@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.cache import replacing
-from probes.report import Row
+from probes.report import Row, by_game
 from probes.study import Result
 
 MARKERS = "osD^vP*Xph"
@@ -16,10 +16,10 @@ MARKERS = "osD^vP*Xph"
 
 def plot_f1(rows: Sequence[Row], path: Path) -> None:
     """F1 against bytes a frame, a panel for each game."""
-    games = list(dict.fromkeys(row["game"] for row in rows))
-    figure = Figure(figsize=(3 + 4 * len(games), 4.2), layout="constrained")
-    for axes, game in zip(figure.subplots(1, len(games), squeeze=False)[0], games, strict=True):
-        _draw_f1(axes, [row for row in rows if row["game"] == game])
+    games = list(by_game(rows).values())
+    figure = Figure(figsize=(1.5 + 3.6 * len(games), 4.8), layout="constrained")
+    for axes, game_rows in zip(figure.subplots(1, len(games), squeeze=False)[0], games, strict=True):
+        _draw_f1(axes, game_rows)
     figure.supxlabel("Filled: probe trained on the setting's frames. Hollow: trained on originals.", fontsize=9)
     _save(figure, path)
 

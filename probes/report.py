@@ -16,6 +16,14 @@ def write_rows(path: Path, rows: Sequence[Row]) -> None:
         partial.write_text("[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in rows) + "\n]\n")
 
 
+def by_game(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Each game's rows: the original's, the majority's, then the settings'."""
+    games: dict[str, list[Row]] = {}
+    for row in rows:
+        games.setdefault(row["game"], []).append(row)
+    return games
+
+
 def markdown(lines: Sequence[Sequence[str]]) -> str:
     """A table under its first line, padded to read well in a terminal too."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -28,15 +28,14 @@ def _stream(recording: Recording, name: str, options: dict[str, Any]) -> Restore
     ends = np.append(np.diff(recording.episodes) != 0, True)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        buffer: Any = compressed_replay.CompressedReplayBuffer(
+        buffer = compressed_replay.CompressedReplayBuffer(
             n_frames, spaces.Box(0, 255, observations.shape[2:], np.uint8), spaces.Discrete(1), device="cpu", **options
         )
         action, reward = np.zeros(1, np.int64), np.zeros(1, np.float32)
         for row in tqdm(range(n_frames), f"{recording.game}: storing {name}", unit="frame", leave=False, disable=None):
             following = row if ends[row] else row + 1
             buffer.add(observations[row], observations[following], action, reward, ends[row : row + 1], [{}])
-        if options:
-            buffer.flush()
+        buffer.flush()
     nbytes, by_level = buffer.nbytes, buffer.stats()["frames_by_level"]
     frames = np.empty_like(recording.frames)
     for start in range(0, n_frames, READ_BATCH):
