@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common import env_util
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
-from compressed_replay.atari import make_vec_env
+from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.coding.memory import Array
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
 
-DEPTH = 4
 CACHE = Path(os.environ.get("COMPRESSED_REPLAY_RECORDINGS", "runs/recordings"))
 
 
@@ -28,15 +29,20 @@ class Recording:
     dones: Array
 
     @property
+    def depth(self) -> int:
+        """Grey frames are stacked, as for DQN; colour frames are not."""
+        return 4 if self.frames.ndim == 3 else 1
+
+    @property
     def spaces(self) -> tuple[spaces.Box, spaces.Discrete[Any]]:
-        shape = (DEPTH, *self.frames.shape[1:])
+        shape = (4 if self.depth > 1 else 3, *self.frames.shape[1:3])
         return spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(int(self.actions.max()) + 1)
 
     def transitions(self, n_steps: int, n_envs: int = 1) -> Iterator[Transition]:
         """Steps of envs that play different parts of the recording, laid out in memory as SB3's are."""
         steps = np.arange(n_envs) * (len(self.actions) // n_envs)
         frame_of = np.arange(len(self.dones)) + np.cumsum(self.dones) - self.dones
-        empty = np.zeros((n_envs, *self.frames.shape[1:], DEPTH), np.uint8)
+        empty = np.zeros((n_envs, *self.frames.shape[1:3], 4), np.uint8)
         stacks = _pushed(empty, self.frames[frame_of[steps]])
         for _ in range(n_steps):
             following, dones = _pushed(stacks, self.frames[frame_of[steps] + 1]), self.dones[steps]
@@ -48,21 +54,41 @@ class Recording:
 
 
 def _pushed(stacks: Array, frames: Array) -> Array:
+    if frames.ndim == 4:
+        return frames
     # A pixel's four frames are one little-endian uint32, oldest in the lowest byte.
     return (stacks.view("<u4") >> 8 | frames[..., None].astype("<u4") << 24).view(np.uint8)
 
 
-def play(game: str, n_steps: int, seed: int = 0) -> Recording:
-    """Play at random under SB3's Atari wrappers."""
-    env = make_vec_env(game, seed=seed)
-    actions = np.random.default_rng(seed).integers(int(env.action_space.n), size=n_steps)  # type: ignore[attr-defined]
-    frames = np.empty((2 * n_steps + 1, 84, 84), np.uint8)  # Pages that stay unused cost nothing.
+def _make(source: str) -> VecEnv:
+    if source == "CarRacing":
+        return VecTransposeImage(env_util.make_vec_env("CarRacing-v3", seed=0, env_kwargs={"continuous": False}))
+    if source.endswith("-rgb"):
+        return VecTransposeImage(env_util.make_vec_env(lambda: make_env(source[:-4], frameskip=4), seed=0))
+    return make_vec_env(source)
+
+
+def play(source: str, n_steps: int) -> Recording:
+    """Play at random.
+
+    :param source: ``CarRacing``; a game, under SB3's Atari wrappers; ``GAME-rgb``, at 210x160 in
+        colour; or ``GAME-noisy``, wrapped and with uniform noise of up to 2 added.
+    """
+    env, rng = _make(source.removesuffix("-noisy")), np.random.default_rng(0)
+    actions = rng.integers(int(env.action_space.n), size=n_steps)  # type: ignore[attr-defined]
+
+    def newest(obs: Array) -> Array:
+        frame = obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
+        return (frame + rng.integers(-2, 3, frame.shape)).clip(0, 255) if source.endswith("-noisy") else frame
+
+    first = newest(np.asarray(env.reset())[0])
+    frames = np.empty((n_steps + n_steps // 4 + 9, *first.shape), np.uint8)
     rewards, dones = np.zeros(n_steps, np.float32), np.zeros(n_steps, bool)
-    frames[0], count = np.asarray(env.reset())[0, -1], 1
+    frames[0], count = first, 1
     for step in range(n_steps):
         obs, (rewards[step],), (dones[step],), (info,) = env.step(actions[step, None])
-        for stack in [info["terminal_observation"], *obs] if dones[step] else obs:
-            frames[count], count = stack[-1], count + 1
+        for each in [info["terminal_observation"], *obs] if dones[step] else obs:
+            frames[count], count = newest(each), count + 1
     env.close()
     return Recording(frames[:count], actions, rewards, dones)
 

@@ -10,7 +10,7 @@ from .prefix import get, peek_bits
 
 @helper
 def _correct(
-    track: Array, at_bit: int, tables: Array, canvas: Array, grid: Array, top: int, left: int, pixels: Array
+    track: Array, at_bit: int, tables: Array, canvas: Array, grid: patches.Grid, top: int, left: int, pixels: Array
 ) -> int:
     """Apply a patch's corrections. Return the next bit position, or -1 for bad codes."""
     _, count, at_bit = get(track, at_bit, tables, patches.COUNT_TABLE)
@@ -39,7 +39,7 @@ def _paint_frame(
     canvas: Array,
     background: Array,
     table: Array,
-    grid: Array,
+    grid: patches.Grid,
     ranking: Array,
     words: Array,
     pixels: Array,
@@ -47,6 +47,7 @@ def _paint_frame(
     """Return the next bit position (-1 for bad codes) and how the frame ended."""
     n_rows, n_columns = patches.grid_shape(canvas, grid)
     end_bit, n_words, patch = load64(track, tracks.END_BIT), ranking.shape[1], -1
+    per_column = 1 / n_columns
     while 0 <= at_bit <= end_bit:
         kind, gap, at_bit = get(track, at_bit, tables, patches.GAP_TABLE)
         if kind >= patches.END:
@@ -59,7 +60,7 @@ def _paint_frame(
             words[book] = words[book] if word_kind == patches.REPEATED else ranking[book, rank]
         if patch >= n_rows * n_columns:
             return -1, 0
-        row = np.int64(np.uint32(patch) // np.uint32(n_columns))
+        row = int((patch + 0.5) * per_column)  # Faster than a division.
         top, left = row * grid[patches.HEIGHT], (patch - row * n_columns) * grid[patches.WIDTH]
         patches.paint_patch(canvas, background, table, grid, n_words, words, top, left)
         if kind == patches.CORRECTED:
@@ -68,7 +69,7 @@ def _paint_frame(
 
 
 @kernel
-def list_pixels(n_planes: int, grid: Array) -> Array:
+def list_pixels(n_planes: int, grid: patches.Grid) -> Array:
     """The plane, row and column of each pixel of a patch."""
     height, width = grid[patches.HEIGHT], grid[patches.WIDTH]
     pixels = np.empty((n_planes * height * width, 3), np.int64)
@@ -86,7 +87,7 @@ def read_patches(
     _, depth, image_bytes = out.shape
     canvas, words = np.empty_like(background), np.zeros(ranking.shape[1], np.int64)
     address = next_frame = group_end = at_bit = level = 0
-    pixels = list_pixels(len(canvas), grids[level])
+    pixels = list_pixels(len(canvas), patches.grid_of(grids, level))
     for row in range(len(requests)):
         if requests[row, tracks.ADDRESS] != address:
             address, group_end = requests[row, tracks.ADDRESS], 0
@@ -103,14 +104,23 @@ def read_patches(
                 if group_level >= len(grids):
                     return False
                 if group_level != level:
-                    level, pixels = group_level, list_pixels(len(canvas), grids[group_level])
+                    level, pixels = group_level, list_pixels(len(canvas), patches.grid_of(grids, group_level))
                 at_bit += patches.LEVEL_BITS
                 copy_bytes(canvas, 0, background, 0, image_bytes)
                 clear_bytes(words, 0, words.nbytes)
             ending = patches.BLANK
             while next_frame <= frame:
                 at_bit, ending = _paint_frame(
-                    track, at_bit, tables, canvas, background, table, grids[level], ranking[level], words, pixels
+                    track,
+                    at_bit,
+                    tables,
+                    canvas,
+                    background,
+                    table,
+                    patches.grid_of(grids, level),
+                    ranking[level],
+                    words,
+                    pixels,
                 )
                 if at_bit < 0:
                     return False

@@ -11,14 +11,14 @@ from .patch_decoder import list_pixels
 from .prefix import put, put_bits
 
 # A group's decoding effort, in symbols, as a multiple of its first frame's plus a constant.
-_GROUP_WORK, _GROUP_MULTIPLE = 200, 2
+_GROUP_WORK, _GROUP_MULTIPLE = 200, 1
 # The search minimises squared error plus bits, a bit being worth this share of the squared bound.
 _BIT_PRICE = 1 / 16
 _GAP_BITS, _CORRECTION_BITS, _REPEAT_BITS = 4, 7, 3
 
 
 @helper
-def _differences(first: Array, second: Array, grid: Array, top: int, left: int, out: Array) -> tuple[int, float]:
+def _differences(first: Array, second: Array, grid: patches.Grid, top: int, left: int, out: Array) -> tuple[int, float]:
     """Put a patch of ``first - second`` in ``out``. Return its largest size and its sum of squares."""
     n_planes, height, width = first.shape
     patch_height, patch_width = grid[patches.HEIGHT], grid[patches.WIDTH]
@@ -137,7 +137,7 @@ def write_patches(
     canvas, costs = np.empty_like(background), np.empty(n_words, np.float32)
     words, last = np.zeros(n_books, np.int64), np.zeros(n_books, np.int64)
     at_bit, work_left, level, previous = 8 * (tracks.HEADER_BYTES + patches.COUNTS_BYTES), 0, -1, 0
-    pixels, errors = list_pixels(len(canvas), grids[0]), np.empty(0, np.int64)
+    pixels, errors = list_pixels(len(canvas), patches.grid_of(grids, 0)), np.empty(0, np.int64)
     frames_at = np.zeros(patches.MAX_LEVELS + 1, np.int64)
     for i in range(len(images)):
         image = images[i]
@@ -148,13 +148,13 @@ def write_patches(
             return False
         if new_group:
             level = levels[i]
-            pixels = list_pixels(len(canvas), grids[level])
+            pixels = list_pixels(len(canvas), patches.grid_of(grids, level))
             errors = np.empty(len(pixels), np.int64)
             tracks.add_group(track, i, tracks.end_byte(track))
             at_bit = put_bits(track, 8 * tracks.end_byte(track), level, patches.LEVEL_BITS)
             copy_bytes(canvas, 0, background, 0, canvas.nbytes)
             clear_bytes(last, 0, last.nbytes)
-        grid, proposed = grids[level], level > 0 and len(proposals) > 0
+        grid, proposed = patches.grid_of(grids, level), level > 0 and len(proposals) > 0
         n_rows, n_columns = patches.grid_shape(image, grid)
         bound, last_patch, work = grid[patches.STEP] // 2, -1, 1
         for row in range(0 if blank else n_rows):

@@ -16,6 +16,7 @@ import numpy as np
 from .jit import helper
 from .memory import Array, add_four
 
+Grid = tuple[int, ...]
 HEIGHT, WIDTH, TABLE_START, N_BOOKS, STEP = range(5)  # Columns of `grids`.
 MAX_LEVELS = 4
 LEVEL_BITS = 3
@@ -29,7 +30,19 @@ NEGATIVE, LARGE = 1, 2  # Bits of a correction's kind. A large one's size follow
 
 
 @helper
-def grid_shape(image: Array, grid: Array) -> tuple[int, int]:
+def grid_of(grids: Array, level: int) -> Grid:
+    """A level's row as a tuple, which stays in registers."""
+    return (
+        grids[level, HEIGHT],
+        grids[level, WIDTH],
+        grids[level, TABLE_START],
+        grids[level, N_BOOKS],
+        grids[level, STEP],
+    )
+
+
+@helper
+def grid_shape(image: Array, grid: Grid) -> tuple[int, int]:
     return -(-image.shape[1] // grid[HEIGHT]), -(-image.shape[2] // grid[WIDTH])
 
 
@@ -39,26 +52,40 @@ def held(canvas: Array, value: Any) -> int:
 
 
 @helper
+def _paint_in_fours(
+    canvas: Array, background: Array, table: Array, first: int, at: int, n_rows: int, n_columns: int, stride: int
+) -> None:
+    for row in range(n_rows):
+        for column in range(0, n_columns, 4):
+            add_four(
+                canvas, background, at + row * canvas.shape[2] + column, table, 2 * (first + row * stride + column)
+            )
+
+
+@helper
 def paint_patch(
-    canvas: Array, background: Array, table: Array, grid: Array, n_words: int, words: Array, top: int, left: int
+    canvas: Array, background: Array, table: Array, grid: Grid, n_words: int, words: Array, top: int, left: int
 ) -> None:
     n_planes, height, width = canvas.shape
-    patch_height, patch_width, n_books = grid[HEIGHT], grid[WIDTH], grid[N_BOOKS]
+    patch_height, patch_width, table_start, n_books, _ = grid
     n_rows, n_columns = min(patch_height, height - top), min(patch_width, width - left)
     size = n_planes * patch_height * patch_width
-    in_fours = canvas.itemsize == 1 and n_books == 1 and n_columns & 3 == 0
-    first = grid[TABLE_START] + words[0] * size
+    if canvas.itemsize == 1 and n_books == 1 and n_columns & 3 == 0:
+        first, at = table_start + words[0] * size, top * width + left
+        if (size, n_rows, n_columns) == (16, 4, 4):  # With constants, the compiler unrolls the loops.
+            _paint_in_fours(canvas, background, table, first, at, 4, 4, 4)
+            return
+        for plane in range(n_planes):
+            start = first + plane * patch_height * patch_width
+            _paint_in_fours(
+                canvas, background, table, start, at + plane * height * width, n_rows, n_columns, patch_width
+            )
+        return
     for plane in range(n_planes):
         for row in range(n_rows):
-            pixel = (plane * patch_height + row) * patch_width
-            if in_fours:
-                at, column = (plane * height + top + row) * width + left, 0
-                while column < n_columns:
-                    add_four(canvas, background, at + column, table, 2 * (first + pixel + column))
-                    column += 4
-                continue
+            first = table_start + (plane * patch_height + row) * patch_width
             for column in range(n_columns):
                 value = np.int64(background[plane, top + row, left + column])
                 for book in range(n_books):
-                    value += table[grid[TABLE_START] + (book * n_words + words[book]) * size + pixel + column]
+                    value += table[first + (book * n_words + words[book]) * size + column]
                 canvas[plane, top + row, left + column] = held(canvas, value)

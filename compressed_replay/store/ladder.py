@@ -1,6 +1,7 @@
 """Train a field's model on the stream, and move its segments up the levels (the paper's Algorithms 1 and 3)."""
 
 from collections import Counter
+from dataclasses import astuple
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, background_of, planes_of
 from ..codecs.aqm.trainer import Trainer
 from ..codecs.base import State, Track, checked, n_frames, require
-from ..codecs.tiles import Codebook
 from ..coding.memory import Array
+from .contest import CodebookLife, Contest
 from .layout import Layout
 from .schema import Spec
 from .segment import Format, Segment, Shelf
@@ -23,6 +24,8 @@ TRANSITIONS_AN_UPDATE = 16
 _RUN_FRAMES, _RUN_BYTES = 16, 400 << 10  # Of the frames that an update draws on.
 _TRIAL_FRAMES = 1024  # Frames moved between two trials of a newer decoder, at the full pace of training.
 _HORIZON_FRAMES = 8192  # Within which a newer decoder has to pay for itself.
+_OBJECT_BYTES = 12 << 10  # The Python objects around a model's arrays, rounded up.
+_REVISIT_DRAWS = 64
 
 
 def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
@@ -32,15 +35,16 @@ def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
     trainer = Trainer(config, geometry, 1.0, criterion.live, np.random.default_rng(0))
     background_bytes = int(np.prod(shape)) * np.dtype(geometry.image_dtype).itemsize
     decoder_bytes = background_bytes + (0 if criterion.live else trainer.bake().nbytes) + (8 << 10)
-    return trainer.nbytes + background_bytes + 2 * decoder_bytes
+    return trainer.nbytes + _OBJECT_BYTES + background_bytes + 2 * decoder_bytes
 
 
 class Ladder:
     """No stored frame depends on the attributes here, except through a live table."""
 
-    def __init__(self, number: int, config: Config, criterion: Criterion, seed: int) -> None:
+    def __init__(self, number: int, config: Config, criterion: Criterion, seed: int, life: CodebookLife) -> None:
         """:param number: of the field."""
         self.number, self._config, self._criterion = number, config, criterion
+        self._life, self._contest = life, Contest()
         self._rng = np.random.default_rng([seed, number])
         self.layout: Layout | None = None
         self._compressor: Compressor | None = None
@@ -134,41 +138,60 @@ class Ladder:
 
     def any_revisited(self, shelf: Shelf) -> int | None:
         """The position of a random segment that has had its first turn, to try the improved model on."""
-        position = int(self._rng.integers(max(len(shelf.segments), 1)))
-        had_turn = (
-            shelf.segments and [shelf.segments[position].first_step, shelf.segments[position].stream] <= self._cursor
-        )
-        return position if had_turn else None
+        segments = shelf.segments
+        for position in self._rng.integers(len(segments), size=_REVISIT_DRAWS).tolist() if segments else []:
+            segment = segments[position]
+            if [segment.first_step, segment.stream] <= self._cursor and self._can_move(*self._source(segment)):
+                return position
+        return None
 
-    def moved(self, segment: Segment) -> Segment | None:
+    def _can_move(self, format_: Format, track: bytes) -> bool:
+        if isinstance(format_.decoder, PatchDecoder):
+            # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
+            below_top = format_.decoder.frames_by_level(track)[-1] < n_frames(track)
+            return format_.layout == self.layout and self._criterion.live and below_top
+        return format_.layout == self.layout
+
+    def moved(self, segment: Segment, shelf: Shelf) -> Segment | None:
         """The segment at a higher level, if that is allowed and saves bytes."""
         (format_, track), compressor = self._source(segment), self._compressor
-        decoder, force = format_.decoder, self._config.force
-        if compressor is None or format_.layout != self.layout or not compressor.trainer.usable_levels:
+        if compressor is None or not compressor.trainer.usable_levels or not self._can_move(format_, track):
             return None
-        most_bytes: int | None = None if force else _worth(format_, track)
-        if isinstance(decoder, PatchDecoder):
-            # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
-            if not self._criterion.live or decoder.frames_by_level(track)[-1] == n_frames(track):
-                return None
+        frames = format_.decoder.decode(track, 0, n_frames(track))
+        coded = self._coded(compressor, format_.layout, frames)
+        if isinstance(format_.decoder, PatchDecoder):
             most_bytes = len(track) - 1
-        frames = decoder.decode(track, 0, n_frames(track))
+        elif self._config.force:
+            most_bytes = len(coded or b"")
+        else:
+            if self._contest.score(format_, track, len(coded) if coded else frames.size, self._life):
+                self._cursor = [-1, 0]  # The segments that the codebook kept get another turn.
+            most_bytes = self._contest.most_bytes(format_, track, shelf)
+        if (
+            not (coded and self.format)
+            or len(coded) > most_bytes
+            or not any(self.format.decoder.frames_by_level(coded)[1:])
+        ):
+            return None
+        return segment.with_track(self.number, self.format, coded)
 
-        def attempt() -> bytes | None:
-            present = self.format.decoder if self.format else None
-            return compressor.compress(present, frames, most_bytes) if isinstance(present, PatchDecoder) else None
+    def _coded(self, compressor: Compressor, layout: Layout, frames: Array) -> bytes | None:
+        """A track in ``self.format``, after trying a newer one if that is due or the stream has got harder."""
+
+        def attempt() -> tuple[bytes | None, float]:
+            assert self.format and isinstance(self.format.decoder, PatchDecoder)
+            coded = compressor.compress(self.format.decoder, frames)
+            return coded, (len(coded) if coded else frames.size) / len(frames)
 
         self._frames_to_trial -= len(frames)
         due = self.format is None or self._frames_to_trial <= 0
-        coded = None if due else attempt()
-        rate = (len(coded) if coded else most_bytes or 0) / len(frames)
-        if due or rate > 1.5 * self._rate:
-            coded = attempt() if self._renew(compressor, format_.layout, frames) or due else coded
-            rate = (len(coded) if coded else most_bytes or 0) / len(frames)
-        self._rate = max(rate, (rate + self._rate) / 2)
-        if coded is None or self.format is None or self.format.decoder.frames_by_level(coded)[0] == len(frames):
-            return None
-        return segment.with_track(self.number, self.format, coded)
+        if due:
+            self._renew(compressor, layout, frames)
+        coded, rate = attempt()
+        if not due and rate > 1.5 * self._rate and self._renew(compressor, layout, frames):
+            coded, rate = attempt()
+        self._rate = max(rate, (rate + 3 * self._rate) / 4)
+        return coded
 
     def _renew(self, compressor: Compressor, layout: Layout, frames: Array) -> bool:
         """Take up a decoder of the present model and background, if it would pay for itself."""
@@ -185,7 +208,7 @@ class Ladder:
         return True
 
     def sizes(self) -> Counter[str]:
-        return Counter(model=self._background.nbytes + (self.trainer.nbytes if self.trainer else 0))
+        return Counter(model=self._background.nbytes + (self.trainer.nbytes + _OBJECT_BYTES if self.trainer else 0))
 
     def state(self) -> State:
         trainer = self.trainer
@@ -194,6 +217,7 @@ class Ladder:
             "cursor": self._cursor,
             "frames_to_trial": self._frames_to_trial,
             "rate": self._rate,
+            "contest": astuple(self._contest),
             "background": self._background,
             "trainer": trainer and {"unit": trainer.geometry.unit, "scale": trainer.scale, **trainer.state()},
         }
@@ -214,16 +238,6 @@ class Ladder:
         require(present is None or present.layout == layout, "the model does not fit its decoder")
         self.format, self._rate = present, float(state["rate"])
         self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
+        neural_rate, track_rate, count, winning_rate = map(float, state["contest"])
+        self._contest = Contest(neural_rate, track_rate, int(count), winning_rate)
         self._rng.bit_generator.state = state["rng"]
-
-
-def _worth(format_: Format, track: bytes) -> int:
-    """The most bytes that a neural track may take to be worth more than this exact one.
-
-    A young codebook's words mostly pay off later, so they count for little against it.
-    """
-    decoder = format_.decoder
-    share = (
-        decoder.sizes().total() * n_frames(track) // max(decoder.n_written, 1) if isinstance(decoder, Codebook) else 0
-    )
-    return max(len(track) * 9 // 10, (len(track) + share) // 2)

@@ -15,6 +15,7 @@ from ..coding.memory import Array
 from ..coding.records import pack_records
 from . import upkeep
 from .block import Block, Pair
+from .contest import CodebookLife
 from .eviction import choose_victim
 from .field import Field
 from .ladder import Ladder, Source
@@ -25,6 +26,7 @@ from .schema import Schema
 from .segment import Segment, Shelf
 from .settings import Settings
 
+_MATURE_FRAMES = 100_000
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
 
 
@@ -63,7 +65,8 @@ class Store:
         self._reader: Reader | None = None
         self.fields = [Field(shape, dtype, self._limits.allowance_bytes) for shape, dtype in self.schema.fields]
         aqm, seed = self.settings.aqm, self.settings.seed
-        self.ladders = [Ladder(i, aqm, criterion, seed) for i, criterion in enumerate(self._criteria) if criterion]
+        life = CodebookLife(min(self.capacity, _MATURE_FRAMES), self._limits.codebook_bytes)
+        self.ladders = [Ladder(i, aqm, each, seed, life) for i, each in enumerate(self._criteria) if each]
         self.upkeep = upkeep.Upkeep(learns=bool(self.ladders))
         self.budget_reached = False
 
@@ -126,7 +129,7 @@ class Store:
                 field.adopt(None if after is None else find_layout(before, after))
         # Only closed segments move up the levels, so the first ones are short.
         most_steps = (
-            min(self._limits.segment_steps, max(step // 4, 128)) if self.ladders else self._limits.segment_steps
+            min(self._limits.segment_steps, max(step // 2, 128)) if self.ladders else self._limits.segment_steps
         )
         block = Block(step, most_steps, self.fields, self.n_streams, self.schema.record.itemsize)
         self.contents = Contents(shelf, block, step)

@@ -85,7 +85,7 @@ def _learn(store: Host) -> int:
 
 def _move(store: Host, ladder: Ladder, position: int) -> int:
     segment = store.shelf.segments[position]
-    if moved := ladder.moved(segment):
+    if moved := ladder.moved(segment, store.shelf):
         store.replace(position, moved)
     return segment.length
 
@@ -103,7 +103,7 @@ def _revisit(store: Host) -> int:
         for ladder in store.ladders
         if (position := ladder.any_revisited(store.shelf)) is not None
     ]
-    return max(lengths, default=256) * min(_PACE, *(ladder.slowdown for ladder in store.ladders))
+    return max(lengths, default=256) * min(ladder.slowdown for ladder in store.ladders)
 
 
 def _recode(store: Host) -> int | None:

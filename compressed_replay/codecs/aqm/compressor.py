@@ -13,7 +13,6 @@ from .trainer import Trainer
 
 _TRIAL_BYTES = 2 << 20
 _BATCH_BYTES = 1 << 20
-_MAX_EXPANSION = 12  # No code is longer than this many bytes a pixel.
 
 
 class Compressor:
@@ -34,8 +33,7 @@ class Compressor:
         for levels in choices:
             decoder, size = self._untuned(background, levels), 0
             for _ in range(2):
-                coded = self._code(decoder, trial, _MAX_EXPANSION * trial.size)
-                assert coded is not None
+                coded = self._code(decoder, trial)
                 decoder, size = decoder.tuned(coded[1]), len(coded[0])
             tried.append((size, decoder))
         return min(tried, key=lambda entry: entry[0])[1]
@@ -55,15 +53,12 @@ class Compressor:
         table = trainer.live_table or Table(trainer.bake(levels))
         return PatchDecoder.untuned(self.geometry, background, table, np.array(grids, np.int64), n_words)
 
-    def compress(self, decoder: PatchDecoder, frames: Array, most_bytes: int | None = None) -> bytes | None:
-        """A track of uint8 (n, frame bytes), or None if none of at most ``most_bytes`` is good enough.
+    def compress(self, decoder: PatchDecoder, frames: Array) -> bytes | None:
+        """A track of uint8 (n, frame bytes), or None if one would not be good enough.
 
         Whatever the encoder believes, the track is decoded and every frame checked.
         """
-        most_bytes = _MAX_EXPANSION * frames.size if most_bytes is None else most_bytes
-        coded = self._code(decoder, frames, most_bytes)
-        if coded is None or len(coded[0]) > most_bytes:
-            return None
+        coded = self._code(decoder, frames)
         if self.criterion.distortion and not self.trainer.config.adaptive:
             return coded[0]
         batch = max(_BATCH_BYTES // frames.shape[1], 1)
@@ -73,14 +68,14 @@ class Compressor:
                 return None
         return coded[0]
 
-    def _code(self, decoder: PatchDecoder, frames: Array, most_bytes: int) -> tuple[bytes, Usage] | None:
+    def _code(self, decoder: PatchDecoder, frames: Array) -> tuple[bytes, Usage]:
         images = self.geometry.images(frames)
         if not self.criterion.distortion:
-            return decoder.write(images, np.full(len(images), decoder.grids[:, patches.N_BOOKS].argmax()), most_bytes)
+            return decoder.write(images, np.full(len(images), decoder.grids[:, patches.N_BOOKS].argmax()))
         batch, usable = max(_BATCH_BYTES // frames.shape[1], 1), self.trainer.usable_levels
         chosen = [self._choose_levels(decoder, frames[i : i + batch], usable) for i in range(0, len(frames), batch)]
         levels, proposals = (np.concatenate(parts) for parts in zip(*chosen, strict=True))
-        return decoder.write(images, levels, most_bytes, proposals)
+        return decoder.write(images, levels, proposals)
 
     def _choose_levels(self, decoder: PatchDecoder, frames: Array, allowed: list[int]) -> tuple[Array, Array]:
         """Each frame's highest good level, or 0, and its words there."""
@@ -104,10 +99,7 @@ class Compressor:
             misses = target - decoder.words(level)[np.arange(grid.shape[3]), grid[busy]].sum(axis=1, dtype=np.float32)
             grid[busy] *= (np.einsum("ij,ij->i", misses, misses) < np.einsum("ij,ij->i", target, target))[:, None]
             words = np.ascontiguousarray(grid.reshape(len(images), -1, grid.shape[3]))
-            coded = decoder.write(
-                images, np.full(len(images), level), _MAX_EXPANSION * words.size + 64 * len(images), words
-            )
-            assert coded is not None
+            coded = decoder.write(images, np.full(len(images), level), words)
             attempts.append((words, self._good(frames, decoder.decode(coded[0], 0, len(frames)))))
         return attempts
 

@@ -82,34 +82,21 @@ class PatchDecoder(Decoder):
         arrays = self.background, self.table.pixels, self.grids, self.ranking, self.code_tables
         require(read_patches(requests, out, *arrays), "patch codes are invalid")
 
-    def write(
-        self, images: Array, levels: Array, most_bytes: int, proposals: Array = _NO_PROPOSALS
-    ) -> tuple[bytes, Usage] | None:
-        """A track of images, or None if it would pass about ``most_bytes``. See ``write_patches``."""
+    def write(self, images: Array, levels: Array, proposals: Array = _NO_PROPOSALS) -> tuple[bytes, Usage]:
+        """A track of images; see ``write_patches``."""
         codes = np.stack([prefix.codes_of(table) for table in self.code_tables])
         ranks = np.argsort(self.ranking, axis=2)
         plain_bits = _plain_bits(ranks.shape[2])
         word_bits = ((codes[patches.WORD_TABLE, plain_bits] & 255) + plain_bits)[ranks[levels[0]]]
         columns = self.words(levels[0]).transpose(0, 2, 1)[: 0 if len(proposals) else None]
-        usage = Usage(np.zeros_like(codes), np.zeros(ranks.shape, np.int64))
-        largest_patch = self.background.shape[0] * self.grids[-1, patches.HEIGHT] * self.grids[-1, patches.WIDTH]
-        track = empty_tracks(1, most_bytes + 3 * prefix.MAX_BYTES * largest_patch + 256)[0]
-        fitted = write_patches(
-            track,
-            images,
-            levels,
-            proposals,
-            np.ascontiguousarray(columns, np.float32),
-            word_bits.astype(np.float32),
-            self.background,
-            self.table.pixels,
-            self.grids,
-            ranks,
-            codes,
-            usage.symbols,
-            usage.words,
-        )
-        return (trimmed(track), usage) if fitted else None
+        search = np.ascontiguousarray(columns, np.float32), word_bits.astype(np.float32)
+        arrays = self.background, self.table.pixels, self.grids, ranks, codes
+        size = images.size // 8 + (1 << 16)
+        while True:
+            track, usage = empty_tracks(1, size)[0], Usage(np.zeros_like(codes), np.zeros(ranks.shape, np.int64))
+            if write_patches(track, images, levels, proposals, *search, *arrays, usage.symbols, usage.words):
+                return trimmed(track), usage
+            size *= 8
 
     def words(self, level: int) -> Array:
         """A level's part of the table, (codebooks, words, pixels)."""

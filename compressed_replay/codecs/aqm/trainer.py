@@ -21,6 +21,7 @@ WINDOW = 32  # Updates between two looks at progress.
 _MAX_SLOWDOWN = 32
 _BATCH_PATCHES = 512  # Of level 1, from the new frames and as many from replayed ones.
 _STILL_WEIGHT = 0.02  # Of a patch that did not change, against one that did.
+_SMALL_ERROR = 1 / 32  # Of the scale. Below it the model is good enough, and changes are noise.
 _PASS_RATE = 0.9
 _WITNESS_BYTES = 8 << 10
 
@@ -112,10 +113,11 @@ class Trainer:
         if self.slowdown > 1 and self.streaming_error > 1.5 * self._best_error:  # The stream has changed.
             self.slowdown, self._best_error = 1, 0.0
         elif self.n_updates % WINDOW == 0:
-            if self._best_error and self.streaming_error > 0.97 * self._best_error:
+            small = self.streaming_error < (_SMALL_ERROR * self.scale) ** 2
+            if self._best_error and (small or self.streaming_error > 0.97 * self._best_error):
                 self.slowdown = min(2 * self.slowdown, _MAX_SLOWDOWN)
                 self.n_plateaus += 1
-            self._best_error = max(self.streaming_error, 1e-3)
+            self._best_error = max(self.streaming_error, (_SMALL_ERROR * self.scale) ** 2)
         if self.live_table and self.config.freeze:
             # The paper freezes on the pass rate alone. On Atari the background passes before a word
             # is learned, so progress must also have stalled; a level that never passes is not waited for.
