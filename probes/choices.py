@@ -10,11 +10,12 @@ from probes.baselines import DOWNSCALE, JPEG
 from probes.recording import Frames
 from probes.settings import Setting
 from probes.streaming import buffer_setting
+from probes.study import Result, Study
 
 BASELINES = {baseline.name: baseline for baseline in (JPEG, DOWNSCALE)}
 FORMS = (
     "exact, max_error=N, max_mse=X (the last two with ',force' to force the neural levels), jpeg=QUALITY, "
-    "downscale=FACTOR, and jpeg or downscale alone to match the size of the buffer setting before it"
+    "downscale=FACTOR, jpeg or downscale alone to match the size of the buffer setting before it, and reshuffled"
 )
 # What each knob takes: whether a whole number, the lowest and the highest.
 RANGES = {
@@ -35,10 +36,15 @@ class Choice:
 
     @property
     def uses_buffer(self) -> bool:
-        return self.kind not in BASELINES
+        return self.kind in ("exact", "max_error", "max_mse")
 
-    def setting(self, frames: Frames, bytes_to_match: float) -> Setting:
-        if not self.uses_buffer:
+    def probe(self, study: Study, bytes_to_match: float) -> Result:
+        if self.kind == "reshuffled":
+            return study.reshuffled()
+        return study.probe(self._setting(study.recording.frames, bytes_to_match))
+
+    def _setting(self, frames: Frames, bytes_to_match: float) -> Setting:
+        if self.kind in BASELINES:
             baseline = BASELINES[self.kind]
             return baseline.fitting(frames, bytes_to_match) if self.value is None else baseline.setting(self.value)
         if self.value is None:
@@ -52,7 +58,7 @@ def parse_choices(typed: Sequence[str]) -> list[Choice]:
     choices: list[Choice] = []
     for text in typed:
         choice = _parse(text)
-        if not choice.uses_buffer and choice.value is None and not any(earlier.uses_buffer for earlier in choices):
+        if text in BASELINES and not any(earlier.uses_buffer for earlier in choices):
             raise ValueError(
                 f"Setting {text!r} matches the size of the buffer setting before it, but there is none. "
                 f"Put one first, or give a value, as in {choice.kind}=4."
@@ -62,7 +68,7 @@ def parse_choices(typed: Sequence[str]) -> list[Choice]:
 
 
 def _parse(text: str) -> Choice:
-    if text == "exact" or text in BASELINES:
+    if text in ("exact", "reshuffled", *BASELINES):
         return Choice(text)
     match = re.fullmatch(r"(\w+)=([^,]*)(,force)?", text)
     if not match or match[1] not in RANGES or (match[3] and match[1] in BASELINES):

@@ -31,7 +31,8 @@ class Options:
     """The folder for probes.json and the pictures. Several games get a folder each inside it."""
     settings: tuple[str, ...] = ("exact", "max_error=32,force", "downscale")
     """Any of exact, max_error=N, max_mse=X (add ",force" to force the neural levels), jpeg=QUALITY and
-    downscale=FACTOR. jpeg or downscale alone matches the size of the buffer setting before it."""
+    downscale=FACTOR. jpeg or downscale alone matches the size of the buffer setting before it. reshuffled trains
+    on the originals again in another order, to show how much F1 moves by chance."""
     size: Literal["210x160", "84x84"] = "210x160"
     """The protocol's frames, or the agent's."""
     features: str = "pixels"
@@ -83,7 +84,7 @@ def _probe_game(study: Study, choices: list[Choice], folder: Path) -> list[Row]:
     results = [study.original(), study.majority()]
     bytes_to_match = 0.0
     for choice in choices:
-        results.append(study.probe(choice.setting(study.recording.frames, bytes_to_match)))
+        results.append(choice.probe(study, bytes_to_match))
         row = results[-1].row
         if choice.uses_buffer:
             bytes_to_match = row["bytes_per_frame"]
@@ -91,8 +92,7 @@ def _probe_game(study: Study, choices: list[Choice], folder: Path) -> list[Row]:
     rows = [result.row for result in results]
     report.write_rows(folder / "probes.json", rows)
     plots.plot_f1(rows, folder / "f1.png")
-    if choices:
-        plots.plot_frames(results, folder / "frames.png")
+    plots.plot_frames(results, folder / "frames.png")
     print(f"\n{report.variables_table(rows)}\n\n{report.settings_table(rows)}\n", flush=True)
     return rows
 

@@ -45,6 +45,9 @@ def _draw_f1(axes: Axes, rows: Sequence[Row]) -> None:
 def plot_frames(results: Sequence[Result], path: Path) -> None:
     """Original, reconstruction and difference of the test frame that each setting changed most."""
     shown = [(result.row, result.example) for result in results if result.example is not None]
+    if not shown:
+        path.unlink(missing_ok=True)  # An earlier run's picture would pass for this one's.
+        return
     height, width = shown[0][1][0].shape
     figure = Figure(figsize=(1.2 + 2.1 * len(shown), 0.6 + 6.3 * height / width), layout="constrained")
     grid = figure.subplots(3, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})

@@ -60,13 +60,19 @@ class Study:
         """The ceiling: the frames as the game drew them."""
         return Result(self.probe(ORIGINAL).row)
 
+    def reshuffled(self) -> Result:
+        """The originals again, in another order of batches: a change this large is no sign of lost state."""
+        probe = self._train(self.recording, "reshuffled", self.seed + 1)
+        size, original = self.recording.frames[0].nbytes, self._original_probe
+        return Result(self._row("reshuffled", size, 0.0, probe["predictions"], original["predictions"]))
+
     def probe(self, setting: Setting) -> Result:
         """Score a probe trained on the setting's reconstructions, and the originals' probe tested on them."""
         restored = setting.restore(self.recording, self.cache)
         changed = dataclasses.replace(self.recording, frames=restored.frames)
         pairs = list(zip(self.recording.frames, changed.frames, strict=True))
         squared_errors = np.array([cv2.norm(*pair, cv2.NORM_L2SQR) for pair in pairs])
-        probe = self._train(changed, setting.name, keep_weights=False) if squared_errors.any() else self._original_probe
+        probe = self._train(changed, setting.name, self.seed) if squared_errors.any() else self._original_probe
         row = self._row(
             setting.name,
             restored.nbytes / len(pairs),
@@ -86,9 +92,9 @@ class Study:
 
     @cached_property
     def _original_probe(self) -> Arrays:
-        return self._train(self.recording, "original", keep_weights=True)
+        return self._train(self.recording, "original", self.seed, keep_weights=True)
 
-    def _train(self, recording: Recording, title: str, keep_weights: bool) -> Arrays:
+    def _train(self, recording: Recording, title: str, order_seed: int, keep_weights: bool = False) -> Arrays:
         def compute() -> Arrays:
             start, split = time.process_time(), self.split
             fitted = self.view.fit(recording, split.train)
@@ -99,7 +105,7 @@ class Study:
                 self.labels[split.validation],
                 fitted["copies"],
                 self.schedule,
-                self.seed,
+                order_seed,
                 f"{recording.game}: probing {title}",
             )
             probe = dict(fitted)
@@ -108,8 +114,8 @@ class Study:
             outcome = {"predictions": self._predict(probe, recording)}
             return {**(probe if keep_weights else {}), **outcome, "cpu_seconds": np.array(time.process_time() - start)}
 
-        data = digest(recording.frames, self.labels, recording.episodes)
-        key = [data, self.view.key(recording), dataclasses.asdict(self.schedule), self.seed, keep_weights]
+        data = digest(recording.frames, self.labels, self.split.train, self.split.validation, self.split.test)
+        key = [data, self.view.key(recording), dataclasses.asdict(self.schedule), order_seed, keep_weights]
         return self.cache.fetch("probe", key, compute)
 
     def _predict(self, probe: Arrays, recording: Recording) -> Labels:

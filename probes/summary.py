@@ -75,10 +75,10 @@ def games_table(rows: Sequence[Row]) -> str:
         lines[0].append(f"`{names.pop() if len(names) == 1 else names.pop().partition('=')[0]}`")
         figures = [(row["bytes_per_frame"], row["change"], row["trained_on_originals"]["change"]) for row in column]
         means = tuple(map(fmean, zip(*figures, strict=True)))
-        lossless = not any(row["largest_error"] for row in column)
         for line, (size, *changes) in zip(lines[1:], [*figures, means], strict=True):
-            effect = " / ".join(points(change, signed=True) for change in changes)
-            line.append(f"{size:,.0f} B" if lossless else f"{size:,.0f} B, {effect}")
+            own, transferred = (points(change, signed=True) for change in changes)
+            cells = {"exact": f"{size:,.0f} B", "reshuffled": own}
+            line.append(cells.get(column[0]["setting"], f"{size:,.0f} B, {own} / {transferred}"))
     return markdown(lines)
 
 
