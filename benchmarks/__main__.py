@@ -1,7 +1,11 @@
 import tyro
 
+from .ablations import ablations, drift
+from .continual import continual
+from .lossy import bounds, lossy, paper
 from .million import million
 from .peers import peers
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"peers": peers, "million": million})
+    commands = (peers, million, lossy, bounds, paper, ablations, drift, continual)
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -84,9 +84,11 @@ def zstd_chunk_bytes(frames: Array) -> int:
     return sum(min(len(codec.compress(chunk)) for codec in codecs) for chunk in chunks)
 
 
-def dqn_step_times(game: str, buffers: dict[str, ReplayBuffer], n_turns: int = 21) -> dict[str, float]:
-    """Microseconds an env step of SB3's default DQN on the live game, with each of the filled buffers."""
-    model, turn_steps = DQN("CnnPolicy", make_vec_env(game), buffer_size=1, learning_starts=0, device="cpu"), 40
+def dqn_step_times(
+    game: str, buffers: dict[str, ReplayBuffer], n_turns: int = 31, turn_steps: int = 40
+) -> dict[str, float]:
+    """Microseconds an env step of SB3's default DQN on the live game, with each of the buffers."""
+    model = DQN("CnnPolicy", make_vec_env(game), buffer_size=1, learning_starts=0, device="cpu")
 
     def learn(buffer: ReplayBuffer) -> None:
         model.replay_buffer = buffer

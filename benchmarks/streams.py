@@ -38,10 +38,15 @@ class Recording:
         shape = (4 if self.depth > 1 else 3, *self.frames.shape[1:3])
         return spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(int(self.actions.max()) + 1)
 
+    @property
+    def frame_before(self) -> Array:
+        """For each step, the position in ``frames`` of the frame that it starts from."""
+        return np.arange(len(self.dones)) + np.cumsum(self.dones) - self.dones
+
     def transitions(self, n_steps: int, n_envs: int = 1) -> Iterator[Transition]:
         """Steps of envs that play different parts of the recording, laid out in memory as SB3's are."""
         steps = np.arange(n_envs) * (len(self.actions) // n_envs)
-        frame_of = np.arange(len(self.dones)) + np.cumsum(self.dones) - self.dones
+        frame_of = self.frame_before
         empty = np.zeros((n_envs, *self.frames.shape[1:3], 4), np.uint8)
         stacks = _pushed(empty, self.frames[frame_of[steps]])
         for _ in range(n_steps):
@@ -74,10 +79,10 @@ def play(source: str, n_steps: int) -> Recording:
     :param source: ``CarRacing``; a game, under SB3's Atari wrappers; ``GAME-rgb``, at 210x160 in
         colour; or ``GAME-noisy``, wrapped and with uniform noise of up to 2 added.
     """
-    env, rng = _make(source.removesuffix("-noisy")), np.random.default_rng(0)
-    actions = rng.integers(int(env.action_space.n), size=n_steps)  # type: ignore[attr-defined]
+    env, rng = _make(source.removesuffix("-noisy")), np.random.default_rng(1)
+    actions = np.random.default_rng(0).integers(int(env.action_space.n), size=n_steps)  # type: ignore[attr-defined]
 
-    def newest(obs: Array) -> Array:
+    def newest(obs: Any) -> Array:
         frame = obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
         return (frame + rng.integers(-2, 3, frame.shape)).clip(0, 255) if source.endswith("-noisy") else frame
 
@@ -94,8 +99,11 @@ def play(source: str, n_steps: int) -> Recording:
 
 
 def recorded(game: str, n_steps: int) -> Recording:
-    """``play``, cached on disk."""
-    folder = CACHE / f"{game}-{n_steps}"
+    """``play`` for at least ``n_steps``, cached on disk. A longer recording starts with the shorter ones."""
+    lengths = [
+        int(path.name[len(game) + 1 :]) for path in CACHE.glob(f"{game}-*[0-9]") if path.name[len(game) + 1 :].isdigit()
+    ]
+    folder = CACHE / f"{game}-{min((length for length in lengths if length >= n_steps), default=n_steps)}"
     if not folder.exists():
         partial = folder.with_suffix(".partial")
         partial.mkdir(parents=True, exist_ok=True)

@@ -92,13 +92,17 @@ class Writer(ABC):
 
     @abstractmethod
     def append(self, frames: Array, streams: Array) -> bool:
-        """Append uint8 ``frames[i]`` to track ``streams[i]``. Return whether any array grew."""
+        """Append uint8 ``frames[i]`` to track ``streams[i]``. Return whether its size is worth a new look."""
 
     def finish(self, stream: int) -> bytes:
         """A copy of a stream's track without its free room."""
         return trimmed(self.tracks[stream])
 
-    def used_bytes(self) -> Array:
+    def coded_bytes(self) -> Array:
+        """For each stream, the bytes of the frames that have their final form."""
+        return self._used_bytes()
+
+    def _used_bytes(self) -> Array:
         return self.tracks.view(np.int64)[:, tracks.END_BIT // 8] // 8
 
     @property
@@ -107,7 +111,7 @@ class Writer(ABC):
 
     def _grow(self, wanted: int) -> None:
         size = self.tracks.shape[1]
-        needed = int(self.used_bytes().max()) + wanted + 2 * tracks.PADDING_BYTES
+        needed = int(self._used_bytes().max()) + wanted + 2 * tracks.PADDING_BYTES
         self.tracks = tracks.resized(self.tracks, max(needed, size + size // 4 + 1024) + 7 & ~7)
 
 

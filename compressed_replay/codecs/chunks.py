@@ -123,15 +123,18 @@ class _ChunkWriter(_PlainWriter):
             batch = streams[start : start + CHUNK_FRAMES]
             grew |= super().append(frames[start:], batch)
             for stream in set(batch.tolist()):
-                self._compress_tail(self.tracks[stream], CHUNK_FRAMES)
+                grew |= self._compress_tail(self.tracks[stream], CHUNK_FRAMES)
         return grew
+
+    def coded_bytes(self) -> Array:
+        return np.array([_group_end(track, _n_groups(track) - 1) for track in self.tracks])
 
     def finish(self, stream: int) -> bytes:
         track = tracks.resized(self.tracks[stream, None], self.tracks.shape[1] + tracks.GROUP_BYTES)[0]
         self._compress_tail(track, 1)
         return trimmed(track)
 
-    def _compress_tail(self, track: Array, at_least: int) -> None:
+    def _compress_tail(self, track: Array, at_least: int) -> bool:
         group = _n_groups(track)
         count = min(n_frames(track) - group * CHUNK_FRAMES, CHUNK_FRAMES)
         if count >= at_least:
@@ -139,6 +142,7 @@ class _ChunkWriter(_PlainWriter):
             plain = track[start : start + count * self._codec.frame_bytes]
             codes = np.frombuffer(bytearray(self._codec.compress(plain.reshape(count, -1))), np.uint8)
             tracks.replace_tail(track, group * CHUNK_FRAMES, start, len(plain), min(plain, codes, key=len))
+        return count >= at_least
 
 
 def best_fallback(frames: Array) -> tuple[Plain | Chunks, float]:

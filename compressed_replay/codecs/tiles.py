@@ -89,7 +89,9 @@ class Codebook(Decoder):
                 raise CodebookFullError
             self._resize_tape(min(wanted + wanted // 16 + 256, encoder.MAX_WORDS))
         elif lacking == encoder.NEEDS_INDEX:
-            learner.index = tile_index.rehashed(learner.index, self.tape, n_words, int(1.3 * wanted / encoder.MAX_LOAD))
+            learner.index = tile_index.rehashed(
+                learner.index, self.tape, n_words, int(1.15 * wanted / encoder.MAX_LOAD)
+            )
             self.counters[encoder.N_FILED] = np.count_nonzero(learner.index)
         elif lacking == encoder.NEEDS_ANCHOR:
             self.anchors = np.concatenate([self.anchors, self.anchors[:1]])

@@ -1,13 +1,14 @@
 """The open segments: one for each stream, written in step and closed together."""
 
+from collections import Counter
+
 import numpy as np
 
-from ..codecs.base import n_frames
 from ..coding.memory import Array
 from ..coding.records import pack_records
 from ..coding.stacks import share_frames
 from .field import Field
-from .segment import Segment
+from .segment import Format, Segment
 
 Pair = tuple[Array, Array | None]  # Observations and any next observations, (streams, *shape) each.
 
@@ -67,12 +68,16 @@ class OpenField:
     def review(self, n_steps: int) -> None:
         """Let the field reconsider its format."""
         field, tracks = self.field, self.writer.tracks
-        spent, frames = int(self.writer.used_bytes().sum()), int(self._n_frames.sum())
+        spent, frames = int(self.writer.coded_bytes().sum()), self.n_frames
         learned = self._codebook.take_new_bytes() if self._codebook else 0
         if self.format is field.format:
             recent = tracks[n_steps % len(tracks)]
             field.settle(spent - self._settled_bytes + learned, frames - self._settled_frames, recent)
         self._settled_bytes, self._settled_frames = spent, frames
+
+    @property
+    def n_frames(self) -> int:
+        return int(self._n_frames.sum())
 
     @property
     def nbytes(self) -> int:
@@ -89,7 +94,6 @@ class Block:
         self.n_steps = self.n_begun = 0
         self.fields = [OpenField(field, n_streams) for field in fields]
         self.records = np.zeros((n_streams, 16, record_bytes), np.uint8)
-        self.first_step_bytes = 0  # The cost of starting a segment.
 
     def append(self, pairs: list[Pair], records: Array, links: list[Array]) -> bool:
         """Add a step of every stream. ``links`` are views into ``records``. Return whether any array grew."""
@@ -102,22 +106,22 @@ class Block:
             grew = True
         self.records[:, step] = records
         self.n_steps = step + 1
-        if step == 0:
-            self.first_step_bytes = self.segment_bytes()
         return grew or step == 0
 
     @property
     def can_continue(self) -> bool:
-        """False once a step was interrupted, or a field has changed its format."""
-        return self.n_begun == self.n_steps and all(field.format is field.field.format for field in self.fields)
+        """False once it is long enough, a step was interrupted, or a field has changed its format."""
+        return self.n_begun == self.n_steps < self.most_steps and all(
+            field.format is field.field.format for field in self.fields
+        )
 
     def segment_bytes(self) -> int:
         """The size of the largest open segment, with its records at a quarter of their unpacked size."""
-        track_bytes = sum(int(field.writer.used_bytes().max()) for field in self.fields)
+        track_bytes = sum(int(field.writer.coded_bytes().max()) for field in self.fields)
         return track_bytes + self.n_steps * self.records.shape[2] // 4
 
-    def n_frames(self) -> int:
-        return sum(n_frames(track) for field in self.fields for track in field.writer.tracks)
+    def live_frames(self) -> Counter[Format]:
+        return Counter({field.format: field.n_frames for field in self.fields})
 
     def segments(self, columns: Array) -> list[Segment]:
         """Closed copies of the open segments."""

@@ -29,13 +29,13 @@ _REVISIT_DRAWS = 64
 
 
 def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
-    """What a model and two decoders take at most, however the observations turn out to be stacked."""
+    """What a model and one decoder take at most, however the observations turn out to be stacked."""
     shape, dtype = spec
     geometry = Geometry(shape if planes_of(shape) else (MAX_CHANNELS, MIN_SIDE, MIN_SIDE), dtype, 1.0)
     trainer = Trainer(config, geometry, 1.0, criterion.live, np.random.default_rng(0))
     background_bytes = int(np.prod(shape)) * np.dtype(geometry.image_dtype).itemsize
     decoder_bytes = background_bytes + (0 if criterion.live else trainer.bake().nbytes) + (8 << 10)
-    return trainer.nbytes + _OBJECT_BYTES + background_bytes + 2 * decoder_bytes
+    return trainer.nbytes + _OBJECT_BYTES + background_bytes + decoder_bytes
 
 
 class Ladder:

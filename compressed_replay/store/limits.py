@@ -13,13 +13,13 @@ UNLIMITED = 1 << 62
 
 @dataclass(frozen=True)
 class Limits:
-    """Under a budget, nothing that is dropped at once exceeds a fourteenth of it, so that it stays 90% used."""
+    """Under a budget, nothing that is dropped at once is more than a few percent of it, so that it stays 90% used."""
 
     segment_steps: int
     segment_bytes: int
-    long_segment_bytes: int  # A segment repeats its first stack, so one of large frames may grow to this.
+    long_segment_bytes: int  # For one of few steps, which would waste too much if closed sooner.
     allowance_bytes: int  # How far tiles may fall behind zstd.
-    codebook_bytes: int
+    lump_bytes: int  # The most that may be freed at once.
 
     @classmethod
     def of(
@@ -49,8 +49,11 @@ class Limits:
                 f"The least that will do is {least} bytes."
             )
         share = budget // n_streams
-        longest = min(share // 20, 128 << 20)
-        codebook = max(budget // 14 // len(schema.fields), 32 << 10)
+        longest = min(share // 32, 128 << 20)
         return cls(
-            steps, min(max(share // 64, 8 << 10), longest, 64 << 10), longest, min(budget // 16, 512 << 10), codebook
+            steps,
+            min(max(share // 128, 4 << 10), longest, 64 << 10),
+            longest,
+            min(budget // 4, 512 << 10),
+            budget // 24,
         )

@@ -1,9 +1,9 @@
-"""Empty generations of the codebook that few frames still need."""
+"""Reclaim the words of frames that are gone, by writing the remaining frames again."""
 
 import numpy as np
 
 from ..codecs.base import n_frames
-from ..codecs.tiles import Codebook, CodebookFullError
+from ..codecs.tiles import Codebook
 from .field import Field
 from .segment import Format, Segment, Shelf
 
@@ -23,18 +23,28 @@ def sparse_formats(shelf: Shelf, field: Field) -> set[Format]:
     }
 
 
-def recoded(segment: Segment, number: int, field: Field) -> Segment:
-    """The segment with its ``number``-th track in the field's present codebook, or as it is if that is full."""
-    decoder, track = segment.formats[number].decoder, segment.tracks[number]
-    codebook, (format_, writer) = field.codebook, field.open(1)
-    assert codebook is not None
-    batch = max(_BATCH_BYTES // decoder.frame_bytes, 1)
-    try:
-        for first in range(0, n_frames(track), batch):
-            frames = decoder.decode(track, first, min(batch, n_frames(track) - first))
-            writer.append(frames, np.zeros(len(frames), np.int64))
-    except CodebookFullError:
-        field.retire()
-        return segment
+def recoded(segment: Segment, number: int, target: Format) -> Segment:
+    """The segment with its ``number``-th track written anew in a codebook, which may raise CodebookFullError."""
+    decoder, track, codebook = segment.formats[number].decoder, segment.tracks[number], target.decoder
+    assert isinstance(codebook, Codebook)
+    writer, batch = codebook.writer(1), max(_BATCH_BYTES // decoder.frame_bytes, 1)
+    for first in range(0, n_frames(track), batch):
+        frames = decoder.decode(track, first, min(batch, n_frames(track) - first))
+        writer.append(frames, np.zeros(len(frames), np.int64))
     codebook.take_new_bytes()  # These words are not the incoming frames' to pay for.
-    return segment.with_track(number, format_, writer.finish(0))
+    return segment.with_track(number, target, writer.finish(0))
+
+
+def wasted_bytes(format_: Format, live_frames: int) -> int:
+    """At most about this much of a codebook serves only frames that are gone."""
+    codebook = format_.decoder
+    if not isinstance(codebook, Codebook) or live_frames >= codebook.n_written:
+        return 0
+    return codebook.sizes().total() * (codebook.n_written - live_frames) // codebook.n_written
+
+
+def rebuilt(shelf: Shelf, old: Format) -> tuple[Shelf, Format]:
+    """The shelf with one generation replaced by a codebook learned from just the frames that are left."""
+    new = Format(old.layout, Codebook(old.layout.frame_bytes, old.layout.row_bytes))
+    segments = [recoded(each, each.formats.index(old), new) if old in each.formats else each for each in shelf.segments]
+    return Shelf(segments), new

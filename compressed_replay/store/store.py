@@ -10,7 +10,7 @@ import torch
 
 from ..codecs.aqm.config import Criterion
 from ..codecs.chunks import Chunks
-from ..codecs.tiles import CodebookFullError
+from ..codecs.tiles import Codebook, CodebookFullError
 from ..coding.memory import Array
 from ..coding.records import pack_records
 from . import upkeep
@@ -20,12 +20,16 @@ from .eviction import choose_victim
 from .field import Field
 from .ladder import Ladder, Source
 from .layout import find_layout
-from .limits import Limits
+from .limits import UNLIMITED, Limits
 from .reader import Reader
+from .recoding import rebuilt, wasted_bytes
 from .schema import Schema
 from .segment import Segment, Shelf
 from .settings import Settings
 
+_REBUILT_FRAMES = 1 << 16
+_SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
+_NEARLY_FULL = 0.96
 _MATURE_FRAMES = 100_000
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
 
@@ -65,7 +69,7 @@ class Store:
         self._reader: Reader | None = None
         self.fields = [Field(shape, dtype, self._limits.allowance_bytes) for shape, dtype in self.schema.fields]
         aqm, seed = self.settings.aqm, self.settings.seed
-        life = CodebookLife(min(self.capacity, _MATURE_FRAMES), self._limits.codebook_bytes)
+        life = CodebookLife(min(self.capacity, _MATURE_FRAMES), (self.settings.max_bytes or UNLIMITED) // 2)
         self.ladders = [Ladder(i, aqm, each, seed, life) for i, each in enumerate(self._criteria) if each]
         self.upkeep = upkeep.Upkeep(learns=bool(self.ladders))
         self.budget_reached = False
@@ -111,8 +115,7 @@ class Store:
             block = self._open(pairs)
             changed = block.append(pairs, self._staged, self._staged_links)
         try:
-            if changed or block.n_steps >= block.most_steps:
-                changed = True
+            if changed := changed or block.n_steps == block.most_steps:
                 self._review(block)
             if block.first_step + block.n_steps >= self.upkeep.next_step:
                 changed = True
@@ -123,10 +126,13 @@ class Store:
 
     def _open(self, pairs: list[Pair]) -> Block:
         self.close()
-        shelf, _, step = self.contents
-        if not shelf.segments:
+        if not self.shelf.segments:
             for field, (before, after) in zip(self.fields, pairs, strict=True):
                 field.adopt(None if after is None else find_layout(before, after))
+        return self._start_block()
+
+    def _start_block(self) -> Block:
+        shelf, _, step = self.contents
         # Only closed segments move up the levels, so the first ones are short.
         most_steps = (
             min(self._limits.segment_steps, max(step // 2, 128)) if self.ladders else self._limits.segment_steps
@@ -139,9 +145,9 @@ class Store:
         for field in block.fields:
             field.review(block.n_steps)
         self._retire_codebooks(worn_too=False)
-        limit = min(max(self._limits.segment_bytes, 16 * block.first_step_bytes), self._limits.long_segment_bytes)
-        if block.n_steps >= block.most_steps or block.segment_bytes() >= limit:
-            self.close()
+        size, limits = block.segment_bytes(), self._limits
+        if size >= (limits.segment_bytes if block.n_steps >= _SHORT_STEPS else limits.long_segment_bytes):
+            block.most_steps = block.n_steps
 
     def close(self) -> None:
         """Close the open segments, and drop those that have left the ring."""
@@ -157,13 +163,35 @@ class Store:
         self.upkeep.notice_new_segments(n_steps)
 
     def _retire_codebooks(self, worn_too: bool) -> None:
-        """Seal those that are too large for the budget, or that served mostly frames now gone."""
+        """Seal those that served mostly frames now gone, or that would take too long to rebuild."""
         for field in self.fields:
             if (codebook := field.codebook) and field.format:
                 size = codebook.sizes().total()
                 worn = worn_too and 3 * self.shelf.live_frames[field.format] <= 2 * codebook.n_written
-                if size >= self._limits.codebook_bytes or (worn and size >= _MIN_RETIRED_BYTES):
+                long = codebook.n_written >= _REBUILT_FRAMES and size >= self._limits.lump_bytes * 7 // 8
+                if long or (worn and size >= _MIN_RETIRED_BYTES):
                     field.retire()
+
+    def _rebuild_wasteful(self) -> bool:
+        """Free a codebook's dead words before they grow to a lump that would leave the budget underused."""
+        shelf, block, _ = self.contents
+        busy = block.live_frames() if block else Counter()
+        live = shelf.live_frames + busy
+        old = next((each for each in live if wasted_bytes(each, live[each]) > self._limits.lump_bytes), None)
+        if old is None:
+            return False
+        if old in busy:
+            self.close()
+        shelf, new = rebuilt(self.shelf, old)
+        self.contents, self._reader = self.contents._replace(shelf=shelf), None
+        writers = [field for field in self.fields if field.format is old]
+        for field in writers:
+            field.format = new
+        if not writers and isinstance(new.decoder, Codebook):
+            new.decoder.seal()
+        if old in busy:  # The next add would need the memory that closing freed.
+            self._start_block()
+        return True
 
     def replace(self, position: int, segment: Segment | None) -> None:
         """Put a recoded segment in the place of its original, or drop that."""
@@ -174,7 +202,10 @@ class Store:
         """Drop segments until the store is within its capacity and its budget."""
         budget = self.settings.max_bytes
         while not self.in_rows:
-            over_budget = budget is not None and self.nbytes > budget
+            nbytes = self.nbytes if budget else 0
+            over_budget = budget is not None and nbytes > budget
+            if over_budget and self._rebuild_wasteful():
+                continue
             if not over_budget and self.n_transitions <= self.capacity:
                 return
             self.budget_reached |= over_budget
@@ -194,8 +225,8 @@ class Store:
         budget = self.settings.max_bytes
         return (
             not (budget and self.budget_reached)
-            or self.nbytes > 0.97 * budget
-            or self.n_transitions > 0.95 * self.capacity
+            or self.nbytes > _NEARLY_FULL * budget
+            or self.n_transitions > _NEARLY_FULL * self.capacity
         )
 
     def newest(self, number: int) -> Source | None:

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 
 from ..codecs.base import State
+from ..codecs.tiles import CodebookFullError
 from .field import Field
 from .ladder import TRANSITIONS_AN_UPDATE, Ladder, Source
 from .limits import UNLIMITED
@@ -112,8 +113,11 @@ def _recode(store: Host) -> int | None:
     for number, field in enumerate(store.fields):
         sparse = sparse_formats(store.shelf, field)
         for position in reversed(range(len(segments) if sparse else 0)):
-            if segments[position].formats[number] in sparse:
-                store.replace(position, recoded(segments[position], number, field))
+            if segments[position].formats[number] in sparse and field.format:
+                try:
+                    store.replace(position, recoded(segments[position], number, field.format))
+                except CodebookFullError:
+                    field.retire()
                 return segments[position].length // _PACE
     return None
 
