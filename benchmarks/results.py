@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ def load(name: str, folder: Path = FOLDER) -> dict[str, Any]:
     return json.loads((folder / f"{name}.json").read_text())
 
 
-def measure(name: str, folder: Path, settings: dict[str, Any], jobs: dict[str, Callable[[], Any]]) -> None:
+def measure(name: str, folder: Path, settings: dict[str, Any], jobs: Mapping[str, Callable[[], Any]]) -> None:
     """Run the jobs that ``folder/name.json`` has no result for. Results of other settings are never mixed in."""
     path = folder / f"{name}.json"
     data: Any = load(name, folder) if path.exists() else {"hardware": _hardware(), "settings": settings, "results": {}}

@@ -20,16 +20,19 @@ class Field:
     No stored frame depends on anything here, so an interrupted update can cost only bytes.
 
     :param allowance_bytes: how far tiles may fall behind zstd.
+    :param retries: whether tiles that lost get more tries on a like stream. Under a budget, each evicts data.
     """
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[np.generic], allowance_bytes: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[np.generic], allowance_bytes: int, retries: bool
+    ) -> None:
         self.shape, self.dtype = shape, dtype
         self.layout = Layout(shape, dtype)
         self.format: Format | None = None  # Chosen when the next block opens, if None.
         self.n_watched = 0  # Steps since the layout was last sought,
         self._misses = 0.0  # how many of them shared no frame,
         self._patience = 1  # and how many must before it is sought again.
-        self._allowance = allowance_bytes
+        self._allowance, self._retries = allowance_bytes, retries
         self._credit = allowance_bytes
         self._unsettled_bytes = self._unsettled_frames = 0
         self._fallback_rate = 0.0  # The fallback's bytes a frame when tiles lost to it.
@@ -91,7 +94,7 @@ class Field:
                 self.retire(fallback)
             return
         # Tiles get another try once it would add 3% at worst, or when the stream has turned simpler.
-        self._credit += spent // 32
+        self._credit += spent // 32 if self._retries else 0
         if self._credit >= self._allowance or rate < self._fallback_rate / 3:
             self._credit = self._allowance
             self.retire()

@@ -23,8 +23,9 @@ Source = tuple[Format, Track]
 TRANSITIONS_AN_UPDATE = 16
 _RUN_FRAMES, _RUN_BYTES = 16, 400 << 10  # Of the frames that an update draws on.
 _TRIAL_FRAMES = 1024  # Frames moved between two trials of a newer decoder, at the full pace of training.
-_HORIZON_FRAMES = 8192  # Within which a newer decoder has to pay for itself.
+_HORIZON_FRAMES = 8192  # The most that a newer decoder is expected to serve.
 _OBJECT_BYTES = 12 << 10  # The Python objects around a model's arrays, rounded up.
+_SERVICE = 12  # Times its own size, which holds decoders to a small share of the memory.
 _REVISIT_DRAWS = 64
 
 
@@ -52,6 +53,7 @@ class Ladder:
         self.format: Format | None = None  # The neural one that segments now move to.
         self._cursor = [-1, 0]  # First step and stream of the last segment that has had its first turn.
         self._frames_to_trial = 0
+        self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
         self._rate = 0.0  # Bytes a frame in that format, lately.
 
     @property
@@ -158,7 +160,7 @@ class Ladder:
         if compressor is None or not compressor.trainer.usable_levels or not self._can_move(format_, track):
             return None
         frames = format_.decoder.decode(track, 0, n_frames(track))
-        coded = self._coded(compressor, format_.layout, frames)
+        coded = self._coded(compressor, format_.layout, frames, shelf)
         if isinstance(format_.decoder, PatchDecoder):
             most_bytes = len(track) - 1
         elif self._config.force:
@@ -175,7 +177,7 @@ class Ladder:
             return None
         return segment.with_track(self.number, self.format, coded)
 
-    def _coded(self, compressor: Compressor, layout: Layout, frames: Array) -> bytes | None:
+    def _coded(self, compressor: Compressor, layout: Layout, frames: Array, shelf: Shelf) -> bytes | None:
         """A track in ``self.format``, after trying a newer one if that is due or the stream has got harder."""
 
         def attempt() -> tuple[bytes | None, float]:
@@ -183,27 +185,35 @@ class Ladder:
             coded = compressor.compress(self.format.decoder, frames)
             return coded, (len(coded) if coded else frames.size) / len(frames)
 
+        horizon = min(_HORIZON_FRAMES, shelf.n_transitions // 2)
         self._frames_to_trial -= len(frames)
-        due = self.format is None or self._frames_to_trial <= 0
+        due = self.format is None or (self._frames_to_trial <= 0 and self._debt_bytes <= 0)
         if due:
-            self._renew(compressor, layout, frames)
+            self._renew(compressor, layout, frames, horizon)
         coded, rate = attempt()
-        if not due and rate > 1.5 * self._rate and self._renew(compressor, layout, frames):
+        if not due and rate > 1.5 * self._rate and self._renew(compressor, layout, frames, horizon):
             coded, rate = attempt()
+        self._debt_bytes -= len(coded or b"")
         self._rate = max(rate, (rate + 3 * self._rate) / 4)
         return coded
 
-    def _renew(self, compressor: Compressor, layout: Layout, frames: Array) -> bool:
-        """Take up a decoder of the present model and background, if it would pay for itself."""
+    def _renew(self, compressor: Compressor, layout: Layout, frames: Array, horizon: int) -> bool:
+        """Take up a decoder of the present model and background, if it would pay for itself in ``horizon`` frames."""
         self._frames_to_trial = _TRIAL_FRAMES * min(self.slowdown, 8)
         candidate, trial = compressor.new_decoder(frames), trial_of(frames)
         if self.format and isinstance(self.format.decoder, PatchDecoder):
+            # Its background comes from these frames too, so in a short segment the trial proves little.
+            horizon = min(horizon, 16 * len(frames))
             old, new = (
                 len(compressor.compress(each, trial) or trial.tobytes()) for each in (self.format.decoder, candidate)
             )
-            # The candidate was tuned on these very frames, which flatters it.
-            if (old - 1.05 * new) / len(trial) * _HORIZON_FRAMES < candidate.sizes().total():
+            if self._debt_bytes > 0 and old < 1.5 * new:
                 return False
+            # The candidate was tuned on these very frames, which flatters it.
+            if (old - 1.05 * new) / len(trial) * horizon < candidate.sizes().total():
+                return False
+        # The first decoder is of a model that has hardly begun, and should not be held on to.
+        self._debt_bytes = _SERVICE * candidate.sizes().total() if self.format else 0
         self.format = Format(layout, candidate)
         return True
 
@@ -216,6 +226,7 @@ class Ladder:
             "rng": self._rng.bit_generator.state,
             "cursor": self._cursor,
             "frames_to_trial": self._frames_to_trial,
+            "debt_bytes": self._debt_bytes,
             "rate": self._rate,
             "contest": astuple(self._contest),
             "background": self._background,
@@ -238,6 +249,7 @@ class Ladder:
         require(present is None or present.layout == layout, "the model does not fit its decoder")
         self.format, self._rate = present, float(state["rate"])
         self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
+        self._debt_bytes = int(state["debt_bytes"])
         neural_rate, track_rate, count, winning_rate = map(float, state["contest"])
         self._contest = Contest(neural_rate, track_rate, int(count), winning_rate)
         self._rng.bit_generator.state = state["rng"]

@@ -30,9 +30,9 @@ class Limits:
         for size, criterion in zip(schema.field_bytes, criteria, strict=True):
             if criterion:  # A segment is recoded in one go.
                 steps = min(steps, max(((16 if criterion.distortion else 64) << 20) // size, 16))
-        budget = settings.max_bytes
+        budget, segment_bytes = settings.max_bytes, (256 if any(criteria) else 64) << 10
         if budget is None:
-            return cls(steps, 64 << 10, 128 << 20, 512 << 10, UNLIMITED)
+            return cls(steps, segment_bytes, 128 << 20, 512 << 10, UNLIMITED)
 
         # One step of noise in a fresh codebook takes about five times its two observations.
         least = (32 << 10) * len(schema.fields) + n_streams * (
@@ -52,7 +52,7 @@ class Limits:
         longest = min(share // 32, 128 << 20)
         return cls(
             steps,
-            min(max(share // 128, 4 << 10), longest, 64 << 10),
+            min(max(share // 128, 4 << 10), longest, segment_bytes),
             longest,
             min(budget // 4, 512 << 10),
             budget // 24,

@@ -67,7 +67,10 @@ class Store:
     def clear(self, first_step: int = 0) -> None:
         self.contents = Contents(Shelf(), None, first_step)
         self._reader: Reader | None = None
-        self.fields = [Field(shape, dtype, self._limits.allowance_bytes) for shape, dtype in self.schema.fields]
+        retries = self.settings.max_bytes is None
+        self.fields = [
+            Field(shape, dtype, self._limits.allowance_bytes, retries) for shape, dtype in self.schema.fields
+        ]
         aqm, seed = self.settings.aqm, self.settings.seed
         life = CodebookLife(min(self.capacity, _MATURE_FRAMES), (self.settings.max_bytes or UNLIMITED) // 2)
         self.ladders = [Ladder(i, aqm, each, seed, life) for i, each in enumerate(self._criteria) if each]
