@@ -46,7 +46,8 @@ class Codebook(Decoder):
         self.tables = np.zeros((0, tiles.N_TABLES, prefix.TABLE_SIZE), np.uint16)
         self.counters = np.zeros(encoder.N_COUNTERS, np.int64)
         self.counters[[encoder.N_WORDS, encoder.N_ANCHORS]] = 1
-        self.n_written = 0  # Frames, to tell how much of what it served is gone.
+        self.n_written = 0  # Frames, to tell how much of what it served is gone,
+        self.track_bytes = 0  # and the bytes of their finished tracks.
         symbols = np.zeros((tiles.N_TABLES, prefix.N_SYMBOLS), np.int32)
         self.learner: _Learner | None = _Learner(np.zeros(256, np.uint32), np.zeros(512, np.uint16), symbols, symbols)
 
@@ -121,6 +122,7 @@ class Codebook(Decoder):
         return {
             "pitch": self.pitch,
             "n_written": self.n_written,
+            "track_bytes": self.track_bytes,
             "tape": self._used_tape(),
             "anchors": self.anchors,
             "tables": self.tables,
@@ -133,7 +135,7 @@ class Codebook(Decoder):
         frame_bytes = math.prod(shape) * dtype.itemsize
         require(0 < state["pitch"] <= frame_bytes, "a codebook's rows do not fit its frames")
         self = cls(frame_bytes, 4 * state["pitch"])
-        self.n_written = int(state["n_written"])
+        self.n_written, self.track_bytes = int(state["n_written"]), int(state["track_bytes"])
         self.tape = checked(state["tape"], np.uint8, None)
         self.anchors = checked(state["anchors"], np.uint8, None, self.anchors.shape[1])
         self.tables = checked(state["tables"], np.uint16, None, *self.tables.shape[1:])
@@ -193,6 +195,11 @@ class _TileWriter(Writer):
             else:
                 book.make_room(lacking, learner)
             grew = True
+
+    def finish(self, stream: int) -> bytes:
+        track = super().finish(stream)
+        self._codebook.track_bytes += len(track)
+        return track
 
     @property
     def nbytes(self) -> int:

@@ -35,12 +35,15 @@ def recoded(segment: Segment, number: int, target: Format) -> Segment:
     return segment.with_track(number, target, writer.finish(0))
 
 
-def wasted_bytes(format_: Format, live_frames: int) -> int:
-    """At most about this much of a codebook serves only frames that are gone."""
-    codebook = format_.decoder
-    if not isinstance(codebook, Codebook) or live_frames >= codebook.n_written:
-        return 0
-    return codebook.sizes().total() * (codebook.n_written - live_frames) // codebook.n_written
+def most_wasteful(shelf: Shelf, least_bytes: int) -> Format | None:
+    """A generation of which over ``least_bytes`` serve only frames that are gone, judging by their codes' share."""
+    for format_, live in shelf.live_bytes.items():
+        codebook = format_.decoder
+        if isinstance(codebook, Codebook) and live < codebook.track_bytes:
+            wasted = codebook.sizes().total() * (1 - live / codebook.track_bytes)
+            if wasted > least_bytes:
+                return format_
+    return None
 
 
 def rebuilt(shelf: Shelf, old: Format) -> tuple[Shelf, Format]:

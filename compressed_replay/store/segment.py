@@ -3,7 +3,7 @@
 import struct
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -94,11 +94,18 @@ class Shelf:
 
     @cached_property
     def live_frames(self) -> Counter[Format]:
-        frames: Counter[Format] = Counter()
+        return self._by_format(n_frames)
+
+    @cached_property
+    def live_bytes(self) -> Counter[Format]:
+        return self._by_format(len)
+
+    def _by_format(self, measure: Callable[[bytes], int]) -> Counter[Format]:
+        totals: Counter[Format] = Counter()
         for segment in self.segments:
             for format_, track in zip(segment.formats, segment.tracks, strict=True):
-                frames[format_] += n_frames(track)
-        return frames
+                totals[format_] += measure(track)
+        return totals
 
     @cached_property
     def sizes(self) -> Counter[str]:

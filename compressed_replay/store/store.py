@@ -22,7 +22,7 @@ from .ladder import Ladder, Source
 from .layout import find_layout
 from .limits import UNLIMITED, Limits
 from .reader import Reader
-from .recoding import rebuilt, wasted_bytes
+from .recoding import most_wasteful, rebuilt
 from .schema import Schema
 from .segment import Segment, Shelf
 from .settings import Settings
@@ -177,10 +177,8 @@ class Store:
 
     def _rebuild_wasteful(self) -> bool:
         """Free a codebook's dead words before they grow to a lump that would leave the budget underused."""
-        shelf, block, _ = self.contents
-        busy = block.live_frames() if block else Counter()
-        live = shelf.live_frames + busy
-        old = next((each for each in live if wasted_bytes(each, live[each]) > self._limits.lump_bytes), None)
+        old, block = most_wasteful(self.shelf, self._limits.lump_bytes), self.contents.block
+        busy = [field.format for field in block.fields] if block else []
         if old is None:
             return False
         if old in busy:
