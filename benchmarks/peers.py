@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sb3_extra_buffers.compressed as extra
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -42,6 +41,8 @@ def warm_up(recording: Recording, **options: Any) -> None:
 
 
 def _compare(game: str, steps: int) -> dict[str, Any]:
+    import sb3_extra_buffers.compressed as extra  # It prints when imported.
+
     recording = recorded(game, steps)
     warm_up(recording)
     arguments: Any = (steps, *recording.spaces, "cpu")

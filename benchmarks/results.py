@@ -16,9 +16,9 @@ def load(name: str, folder: Path = FOLDER) -> dict[str, Any]:
 
 def measure(name: str, folder: Path, settings: dict[str, Any], jobs: Mapping[str, Callable[[], Any]]) -> None:
     """Run the jobs that ``folder/name.json`` has no result for. Results of other settings are never mixed in."""
-    path = folder / f"{name}.json"
+    path, settings = folder / f"{name}.json", json.loads(json.dumps(settings))
     data: Any = load(name, folder) if path.exists() else {"hardware": _hardware(), "settings": settings, "results": {}}
-    if data["settings"] != json.loads(json.dumps(settings)):
+    if data["settings"] != settings:
         raise SystemExit(f"{path} holds results for {data['settings']}. Remove it, or choose another --out.")
     for key, job in jobs.items():
         if key not in data["results"]:

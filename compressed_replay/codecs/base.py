@@ -112,7 +112,11 @@ class Writer(ABC):
     def _grow(self, wanted: int) -> None:
         size = self.tracks.shape[1]
         needed = int(self._used_bytes().max()) + wanted + 2 * tracks.PADDING_BYTES
-        self.tracks = tracks.resized(self.tracks, max(needed, size + size // 4 + 1024) + 7 & ~7)
+        self.reserve(max(needed, size + size // 4 + 1024))
+
+    def reserve(self, size: int) -> None:
+        """Make every track at least this long."""
+        self.tracks = tracks.resized(self.tracks, max(size + 7 & ~7, self.tracks.shape[1]))
 
 
 def empty_tracks(count: int, size: int) -> Array:

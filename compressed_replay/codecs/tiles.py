@@ -88,10 +88,10 @@ class Codebook(Decoder):
         if lacking == encoder.NEEDS_TAPE:
             if wanted > encoder.MAX_WORDS:
                 raise CodebookFullError
-            self._resize_tape(min(wanted + wanted // 16 + 256, encoder.MAX_WORDS))
+            self._resize_tape(min(wanted + wanted // 32 + 256, encoder.MAX_WORDS))
         elif lacking == encoder.NEEDS_INDEX:
             learner.index = tile_index.rehashed(
-                learner.index, self.tape, n_words, int(1.15 * wanted / encoder.MAX_LOAD)
+                learner.index, self.tape, n_words, int(1.08 * wanted / encoder.MAX_LOAD)
             )
             self.counters[encoder.N_FILED] = np.count_nonzero(learner.index)
         elif lacking == encoder.NEEDS_ANCHOR:

@@ -71,6 +71,7 @@ class OpenField:
         spent, frames = int(self.writer.coded_bytes().sum()), self.n_frames
         learned = self._codebook.take_new_bytes() if self._codebook else 0
         if self.format is field.format:
+            field.track_size = tracks.shape[1] * 7 // 8  # A little less, so that it can also fall.
             recent = tracks[n_steps % len(tracks)]
             field.settle(spent - self._settled_bytes + learned, frames - self._settled_frames, recent)
         self._settled_bytes, self._settled_frames = spent, frames

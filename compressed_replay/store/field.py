@@ -10,6 +10,7 @@ from .layout import Layout, find_layout
 from .segment import Format
 
 MIN_CODED_BYTES = 256  # Smaller frames are kept plain: no codec earns its time on them.
+_MOST_RESERVED_BYTES = 32 << 10
 _MAX_PATIENCE = 4096
 
 
@@ -29,6 +30,7 @@ class Field:
         self.shape, self.dtype = shape, dtype
         self.layout = Layout(shape, dtype)
         self.format: Format | None = None  # Chosen when the next block opens, if None.
+        self.track_size = 0  # Of the last open tracks, so that the next need not grow again.
         self.n_watched = 0  # Steps since the layout was last sought,
         self._misses = 0.0  # how many of them shared no frame,
         self._patience = 1  # and how many must before it is sought again.
@@ -48,7 +50,9 @@ class Field:
             self.format = Format(self.layout, Plain(size) if size < MIN_CODED_BYTES else Codebook(size, row_bytes))
         decoder = self.format.decoder
         assert isinstance(decoder, Codebook | Plain | Chunks)
-        return self.format, decoder.writer(n_streams)
+        writer = decoder.writer(n_streams)
+        writer.reserve(min(self.track_size, _MOST_RESERVED_BYTES))
+        return self.format, writer
 
     def retire(self, successor: Plain | Chunks | None = None) -> None:
         """Write no more in the present format, but in ``successor`` or a new codebook."""
@@ -105,6 +109,7 @@ class Field:
         return {
             "watch": [self.n_watched, self._misses, self._patience],
             "credit": self._credit,
+            "track_size": self.track_size,
             "unsettled": [self._unsettled_bytes, self._unsettled_frames],
             "fallback_rate": self._fallback_rate,
         }
@@ -113,6 +118,6 @@ class Field:
         self.layout, self.format = layout, format_
         n_watched, misses, patience = state["watch"]
         self.n_watched, self._misses, self._patience = int(n_watched), float(misses), int(patience)
-        self._credit = int(state["credit"])
+        self._credit, self.track_size = int(state["credit"]), int(state["track_size"])
         self._unsettled_bytes, self._unsettled_frames = map(int, state["unsettled"])
         self._fallback_rate = float(state["fallback_rate"])

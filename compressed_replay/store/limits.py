@@ -55,5 +55,5 @@ class Limits:
             min(max(share // 128, 4 << 10), longest, segment_bytes),
             longest,
             min(budget // 4, 512 << 10),
-            budget // 24,
+            budget // 36,
         )
