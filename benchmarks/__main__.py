@@ -5,7 +5,9 @@ from .continual import continual
 from .lossy import bounds, lossy, paper
 from .million import million
 from .peers import peers
+from .plots import pictures
+from .report import report
 
 if __name__ == "__main__":
-    commands = (peers, million, lossy, bounds, paper, ablations, drift, continual)
+    commands = (peers, million, lossy, bounds, paper, ablations, drift, continual, pictures, report)
     tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -52,6 +52,7 @@ class Ladder:
         self._background: Array = np.zeros(0, np.uint8)
         self.format: Format | None = None  # The neural one that segments now move to.
         self._cursor = [-1, 0]  # First step and stream of the last segment that has had its first turn.
+        self._furthest = [-1, 0]  # The same of the newest segment that the contest has counted.
         self._frames_to_trial = 0
         self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
         self._rate = 0.0  # Bytes a frame in that format, lately.
@@ -166,7 +167,9 @@ class Ladder:
         elif self._config.force:
             most_bytes = len(coded or b"")
         else:
-            if self._contest.score(format_, track, len(coded) if coded else frames.size, self._life):
+            is_new = self._furthest < [segment.first_step, segment.stream]
+            self._furthest = max(self._furthest, [segment.first_step, segment.stream])
+            if is_new and self._contest.score(format_, track, len(coded) if coded else frames.size, self._life):
                 self._cursor = [-1, 0]  # The segments that the codebook kept get another turn.
             most_bytes = self._contest.most_bytes(format_, track, shelf)
         if (
@@ -225,6 +228,7 @@ class Ladder:
         return {
             "rng": self._rng.bit_generator.state,
             "cursor": self._cursor,
+            "furthest": self._furthest,
             "frames_to_trial": self._frames_to_trial,
             "debt_bytes": self._debt_bytes,
             "rate": self._rate,
@@ -249,6 +253,7 @@ class Ladder:
         require(present is None or present.layout == layout, "the model does not fit its decoder")
         self.format, self._rate = present, float(state["rate"])
         self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
+        self._furthest = [int(value) for value in state["furthest"]]
         self._debt_bytes = int(state["debt_bytes"])
         neural_rate, track_rate, count, winning_rate = map(float, state["contest"])
         self._contest = Contest(neural_rate, track_rate, int(count), winning_rate)

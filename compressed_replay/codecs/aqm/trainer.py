@@ -143,11 +143,16 @@ class Trainer:
     def encode(self, residual_images: Array) -> list[Array]:
         """For each level, each patch's words in the baked table: (images, rows, columns, codebooks).
 
-        A patch that equals the background gets the zero word, without a run of the encoder.
+        A patch that equals the background gets the zero word, and one that has not changed since the
+        image before keeps its words; the encoder runs on the rest.
         """
         cut = self.geometry.patches(residual_images, self.sides[-1])
         flat = cut.reshape(-1, cut.shape[-1])
-        busy = np.flatnonzero(flat.any(axis=1))
+        fresh = np.ones(cut.shape[:3], bool)
+        fresh[1:] = (cut[1:] != cut[:-1]).any(axis=3)
+        busy = np.flatnonzero(fresh)
+        busy = busy[flat[busy].any(axis=1)]
+        latest = np.maximum.accumulate(np.where(fresh, np.arange(len(flat)).reshape(fresh.shape), 0))
         batch = max(4 * _BATCH_PATCHES >> 2 * (self.config.levels - 1), 1)
         found = [self._model.encode(self._nested(flat[busy[i : i + batch]])) for i in range(0, len(busy), batch)]
         grids = []
@@ -158,7 +163,7 @@ class Trainer:
             if found:
                 chosen = np.concatenate([each[level] for each in found]).reshape(len(busy), *words.shape[1:])
                 words[busy[:, None], _order((1, across, across), n_halvings)] = chosen + 1
-            words = words.reshape(n_images, rows, columns, across, across, -1).transpose(0, 1, 3, 2, 4, 5)
+            words = words[latest].reshape(n_images, rows, columns, across, across, -1).transpose(0, 1, 3, 2, 4, 5)
             _, height, width = self.geometry.image_shape
             n_rows, n_columns = -(-height // side), -(-width // self.geometry.patch_shape(side)[2])
             grids.append(words.reshape(n_images, rows * across, columns * across, -1)[:, :n_rows, :n_columns])

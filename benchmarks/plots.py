@@ -1,0 +1,81 @@
+"""The docs' pictures."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from . import results
+from .lossy import filled, newest_frames
+from .streams import recorded
+from .tables import Results, over_seeds
+
+IMAGES = Path("docs/images")
+
+
+def memory(data: Results) -> Figure:
+    figure = Figure((8, 3.6), layout="constrained")
+    axes, games = figure.subplots(), data["results"]
+    names = {"stock": "SB3", "extra_shared": "sb3-extra-buffers", "zstd_chunks": "zstd on chunks", "ours": "ours"}
+    for (name, label), marker in zip(names.items(), "sD^o", strict=True):
+        sizes = [row["nbytes"][name] / data["settings"]["steps"] for row in games.values()]
+        axes.plot(list(games), sizes, marker, label=label)
+    axes.set(yscale="log", ylabel="bytes a transition")
+    axes.tick_params("x", labelrotation=30)
+    axes.grid(axis="y", alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def drift(data: Results) -> Figure:
+    figure, settings = Figure((9, 3.4), layout="constrained"), data["settings"]
+    titles = {"aqm_streaming_error": "Error on new patches", "aqm_drift": "Error of the first codes stored (drift)"}
+    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        for name, rows in over_seeds(data).items():
+            values = np.array([row[key] for row in rows], float)
+            frames = np.arange(1, values.shape[1] + 1) * settings["batch"]
+            axes.plot(frames, values.mean(axis=0), label=name)
+            axes.fill_between(frames, values.min(axis=0), values.max(axis=0), alpha=0.25)
+        for number, game in enumerate(settings["games"]):
+            axes.axvline(number * settings["steps"], color="0.8", zorder=0)
+            axes.annotate(f" {game}", (number * settings["steps"], 0.02), xycoords=("data", "axes fraction"), size=8)
+        axes.set(title=title, xlabel="frames added", ylabel="mean squared error, grey levels²", yscale="log")
+        axes.margins(y=0.15)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def pictures(
+    sources: tuple[str, ...] = ("MsPacman", "Enduro", "CarRacing"),
+    max_errors: tuple[int, ...] = (8, 32),
+    steps: int = 8000,
+    out: Path = IMAGES,
+) -> None:
+    """Original, reconstruction and difference, with the neural levels forced."""
+    figure = Figure((1.9 * (1 + 2 * len(max_errors)), 2 * len(sources)), layout="constrained")
+    for source, row in zip(sources, figure.subplots(len(sources), 1 + 2 * len(max_errors), squeeze=False), strict=True):
+        recording = recorded(source, steps)
+        panels: dict[str, Any] = {}
+        for bound in max_errors:
+            buffer, _ = filled(recording, steps, max_error=bound, aqm={"force": True})
+            buffer.flush()
+            (original,), (stored,) = newest_frames(buffer, recording, np.array([steps * 4 // 5]))
+            difference = np.abs(original.astype(int) - stored).reshape(*original.shape[:2], -1).max(axis=2)
+            panels |= {
+                source: original,
+                f"max_error={bound}": stored,
+                f"difference x4 (most: {difference.max()})": 4 * difference,
+            }
+        for axes, (title, image) in zip(row, panels.items(), strict=True):
+            axes.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+            axes.set_title(title, size=9)
+            axes.set_axis_off()
+    out.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out / "reconstructions.png", dpi=100)
+
+
+def draw_results() -> None:
+    IMAGES.mkdir(parents=True, exist_ok=True)
+    for plot, name in ((memory, "peers"), (drift, "drift")):
+        plot(results.load(name)).savefig(IMAGES / f"{plot.__name__}.png", dpi=100)
