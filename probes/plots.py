@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.cache import replacing
-from probes.report import Row, by_game
+from probes.report import Row, by_game, points
 from probes.study import Result
 
 MARKERS = "osD^vP*Xph"
@@ -27,8 +27,7 @@ def plot_f1(rows: Sequence[Row], path: Path) -> None:
 def _draw_f1(axes: Axes, rows: Sequence[Row]) -> None:
     for i, row in enumerate(rows):
         if row["setting"] == "majority":
-            axes.axhline(100 * row["f1"], color="grey", linestyle=":", label="majority")
-            continue
+            continue  # Far below the rest: it would flatten their differences, so the title gives it.
         if row["setting"] == "original":
             axes.axhline(100 * row["f1"], color="grey", linewidth=0.6)
         size, colour, marker = row["bytes_per_frame"], f"C{i}", MARKERS[i % len(MARKERS)]
@@ -38,7 +37,8 @@ def _draw_f1(axes: Axes, rows: Sequence[Row]) -> None:
             axes.vlines(size, *(100 * end for end in row["f1_interval"]), color=colour, linewidth=1)
     height, width = rows[0]["shape"]
     title = f"{rows[0]['game']}, {height}x{width}, {rows[0]['features']}"
-    axes.set(xscale="log", xlabel="bytes a frame", ylabel="F1, with 95% interval", ylim=(0, 100), title=title)
+    title += "".join(f"\n(majority class: {points(row['f1'])})" for row in rows if row["setting"] == "majority")
+    axes.set(xscale="log", xlabel="bytes a frame", ylabel="F1, with 95% interval", title=title)
     axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, frameon=False)
 
 

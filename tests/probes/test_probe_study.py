@@ -58,6 +58,12 @@ def test_the_exact_buffer_returns_every_frame(small_pong):
     assert 0 < restored.nbytes < small_pong.frames.nbytes / 4
 
 
+def test_forced_neural_levels_return_other_frames_within_the_bound(small_pong):
+    restored = buffer_setting("lossy", max_error=32, aqm={"force": True}).restore(small_pong, NO_CACHE)
+    assert 0 < np.abs(restored.frames.astype(int) - small_pong.frames).max() <= 32
+    assert restored.neural_share > 0.5
+
+
 def test_jpeg_gives_pillows_pixels_in_fewer_bytes_than_its_files(small_pong):
     restored = JPEG.setting(30).restore(small_pong, NO_CACHE)
     file = io.BytesIO()
