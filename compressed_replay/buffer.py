@@ -184,7 +184,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         with self._store.lock:
             if (size := self.size()) == 0:
                 raise ValueError("Cannot sample: the buffer is empty. Add transitions first.")
-            return self._batch(np.random.randint(0, size, size=batch_size), env)
+            return self._get_samples(np.random.randint(0, size, size=batch_size), env)
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         with self._store.lock:

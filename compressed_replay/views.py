@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .coding.lookup import count_from_start
 from .coding.memory import Array
 
 _BATCH_BYTES = 16 << 20
@@ -183,7 +184,9 @@ def _positions(part: slice | int | Array, length: int, axis: int) -> Array:
 
 def wrapped(indices: Array, length: int, axis: int = 0) -> Array:
     """Indices as numpy takes them, with the negative ones counted from the end."""
-    outside = (indices < -length) | (indices >= length)
-    if outside.any():
-        raise IndexError(f"Index {indices[outside].flat[0]} is out of bounds for axis {axis} with size {length}.")
-    return np.asarray(indices % max(length, 1), np.int64)
+    if indices.dtype.kind not in "iu" and indices.size:
+        raise IndexError(f"Indices must be integers, not {indices.dtype}.")
+    positions = indices.astype(np.int64, order="C")
+    if (bad := count_from_start(positions.reshape(-1), length)) >= 0:
+        raise IndexError(f"Index {indices.flat[bad]} is out of bounds for axis {axis} with size {length}.")
+    return positions

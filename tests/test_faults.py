@@ -93,6 +93,32 @@ def test_ctrl_c_at_any_line_adds_all_or_nothing(content):
     assert outcomes == {(True, False), (True, True), (False, True)}
 
 
+@pytest.mark.parametrize("options", [{}, {"max_error": 20, "aqm": {"force": True, "levels": 1, "words": 16}}])
+def test_ctrl_c_during_upkeep_leaves_every_kept_transition_right(options):
+    rng = np.random.default_rng(0)
+    buffer = CompressedReplayBuffer(10**5, ATARI, spaces.Discrete(10**5), "cpu", max_bytes="600kB", **options)
+    stream = list(atari("Enduro", 2500))
+    for step, (obs, next_obs, _, *rest) in enumerate(stream):
+        interrupted(lambda: buffer.add(obs, next_obs, np.array([step]), *rest), int(2 ** rng.uniform(6.5, 14)))  # noqa: B023
+        if step % 250 == 249:
+            batch = pickle.loads(pickle.dumps(buffer)).sample(64)
+            originals = np.concatenate([stream[each][1] for each in batch.actions[:, 0]])
+            assert np.abs(batch.next_observations.numpy().astype(int) - originals).max() <= options.get("max_error", 0)
+    assert buffer.nbytes <= 600_000
+
+
+def test_a_subclass_may_override_get_samples():
+    class Doubling(CompressedReplayBuffer):
+        def _get_samples(self, batch_inds, env=None):
+            return super()._get_samples(np.tile(batch_inds, 2), env)
+
+    buffer = Doubling(5, ATARI, ACTIONS, "cpu")
+    fill(atari("Pong", 3), buffer)
+    assert len(buffer.sample(4).rewards) == 8
+    with pytest.raises(IndexError, match="Index 5 is out of bounds"):
+        buffer._get_samples(np.array([0, 5]))
+
+
 def test_one_thread_samples_while_another_adds():
     stream = list(atari("MsPacman"))
     buffer = CompressedReplayBuffer(500, ATARI, spaces.Discrete(len(stream)), "cpu")

@@ -27,6 +27,16 @@ def _last_at_most(values: Array, value: int) -> int:
 
 
 @kernel
+def count_from_start(indices: Array, length: int) -> int:
+    """Make negative indices positive, in place. Return where the first one out of bounds is, or -1."""
+    for i in range(len(indices)):
+        if not -length <= indices[i] < length:
+            return i
+        indices[i] += length if indices[i] < 0 else 0
+    return -1
+
+
+@kernel
 def locate_in_ring(table: Array, rows: Array, streams: Array, n_streams: int, n_steps: int, n_rows: int) -> Array:
     """Places of (row, stream) in a ring of ``n_rows`` that has seen ``n_steps`` steps of all streams."""
     places = np.full((len(rows), 2), -1, np.int64)

@@ -71,8 +71,8 @@ class Field:
 
     def adopt(self, layout: Layout | None) -> None:
         if layout and layout != self.layout:
+            self.retire()  # First, so that a format never outlives its layout.
             self.layout = layout
-            self.retire()
 
     def settle(self, spent_bytes: int, new_frames: int, track: Array) -> None:
         """Account for frames written in the present format, and change it if a recent ``track`` says so."""

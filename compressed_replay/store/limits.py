@@ -1,5 +1,6 @@
 """How large a store lets its parts grow."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,9 @@ class Limits:
         cls, schema: Schema, n_streams: int, capacity: int, settings: Settings, criteria: Sequence[Criterion | None]
     ) -> "Limits":
         """:param capacity: in transitions."""
-        steps = min(max(capacity // n_streams // 32, 16 if settings.evicts_in_rows else 1), 2048)
+        # A ring keeps up to a segment too much, and each segment has a fixed cost; the root balances the two.
+        rows = capacity // n_streams
+        steps = min(max(rows // 32, max(3 * math.isqrt(rows), 16) if settings.evicts_in_rows else 1), 2048)
         for size, criterion in zip(schema.field_bytes, criteria, strict=True):
             if criterion:  # A segment is recoded in one go.
                 steps = min(steps, max(((16 if criterion.distortion else 64) << 20) // size, 16))
