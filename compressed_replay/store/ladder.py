@@ -188,7 +188,10 @@ class Ladder:
             coded = compressor.compress(self.format.decoder, frames)
             return coded, (len(coded) if coded else frames.size) / len(frames)
 
-        horizon = min(_HORIZON_FRAMES, shelf.n_transitions // 2)
+        # A decoder is paid for only by the frames that stay. Its background comes from the frames
+        # of its trial, so in a short segment that proves little.
+        kept_share = shelf.kept_share
+        horizon = int(min(kept_share * _HORIZON_FRAMES, kept_share * 16 * len(frames), shelf.n_transitions / 2))
         self._frames_to_trial -= len(frames)
         due = self.format is None or (self._frames_to_trial <= 0 and self._debt_bytes <= 0)
         if due:
@@ -196,7 +199,7 @@ class Ladder:
         coded, rate = attempt()
         if not due and rate > 1.5 * self._rate and self._renew(compressor, layout, frames, horizon):
             coded, rate = attempt()
-        self._debt_bytes -= len(coded or b"")
+        self._debt_bytes -= int(kept_share * len(coded or b""))
         self._rate = max(rate, (rate + 3 * self._rate) / 4)
         return coded
 
@@ -205,8 +208,6 @@ class Ladder:
         self._frames_to_trial = _TRIAL_FRAMES * min(self.slowdown, 8)
         candidate, trial = compressor.new_decoder(frames), trial_of(frames)
         if self.format and isinstance(self.format.decoder, PatchDecoder):
-            # Its background comes from these frames too, so in a short segment the trial proves little.
-            horizon = min(horizon, 16 * len(frames))
             old, new = (
                 len(compressor.compress(each, trial) or trial.tobytes()) for each in (self.format.decoder, candidate)
             )

@@ -92,6 +92,13 @@ class Shelf:
     def n_transitions(self) -> int:
         return sum(segment.length for segment in self.segments)
 
+    @property
+    def kept_share(self) -> float:
+        """The share that eviction has left of the transitions from the oldest kept to the newest."""
+        first, last = self.segments[0], self.segments[-1]
+        n_streams = 1 + max(segment.stream for segment in self.segments)
+        return self.n_transitions / (n_streams * (last.first_step + last.length - first.first_step))
+
     @cached_property
     def live_frames(self) -> Counter[Format]:
         return self._by_format(n_frames)
