@@ -156,7 +156,10 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             self._store.add(pairs, columns)
 
     def _pairs(self, obs: Observations, next_obs: Observations) -> list[Pair]:
-        return list(zip(self._conformed(obs, "obs"), self._conformed(next_obs, "next_obs"), strict=True))
+        if self._keys is None:
+            return [(self._conformed(obs, 0, "obs"), self._conformed(next_obs, 0, "next_obs"))]
+        both = zip(self._by_field(obs, "obs"), self._by_field(next_obs, "next_obs"), strict=True)
+        return [(self._conformed(a, i, "obs"), self._conformed(b, i, "next_obs")) for i, (a, b) in enumerate(both)]
 
     def _by_field(self, value: Any, name: str) -> list[Any]:
         if self._keys is None:
@@ -166,18 +169,16 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         except (LookupError, TypeError) as error:
             raise ValueError(f"{name} must be a dict with the keys {self._keys}: {error!r}.") from error
 
-    def _conformed(self, observations: Observations, name: str) -> list[Array]:
-        arrays = self._by_field(observations, name)
-        for field, (shape, dtype) in enumerate(self._store.schema.fields):
-            array, wanted = np.asarray(arrays[field], dtype), (self.n_envs, *shape)
-            if array.shape != wanted:
-                discrete = isinstance(self._entries[field], spaces.Discrete) and array.size == self.n_envs
-                if not (discrete or (self.n_envs == 1 and array.shape == shape)):
-                    where = f"{name}[{self._keys[field]!r}]" if self._keys else name
-                    raise ValueError(f"{where} has shape {array.shape}, but (n_envs, ...) = {wanted} was expected.")
-                array = array.reshape(wanted)
-            arrays[field] = array
-        return arrays
+    def _conformed(self, values: Any, field: int, name: str) -> Array:
+        shape, dtype = self._store.schema.fields[field]
+        array, wanted = np.asarray(values, dtype), (self.n_envs, *shape)
+        if array.shape == wanted:
+            return array
+        discrete = isinstance(self._entries[field], spaces.Discrete) and array.size == self.n_envs
+        if not (discrete or (self.n_envs == 1 and array.shape == shape)):
+            where = f"{name}[{self._keys[field]!r}]" if self._keys else name
+            raise ValueError(f"{where} has shape {array.shape}, but (n_envs, ...) = {wanted} was expected.")
+        return array.reshape(wanted)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         """Draw transitions uniformly, with the same two calls of numpy's global generator as SB3 makes."""

@@ -86,16 +86,15 @@ def read_patches(
     """Serve requests into ``out``, uint8 (slots, depth, bytes of an image). Return whether the codes were sound."""
     _, depth, image_bytes = out.shape
     canvas, words = np.empty_like(background), np.zeros(ranking.shape[1], np.int64)
-    address = next_frame = group_end = at_bit = level = 0
+    next_frame = group_end = at_bit = level = 0
     pixels = list_pixels(len(canvas), patches.grid_of(grids, level))
     for row in range(len(requests)):
-        if requests[row, tracks.ADDRESS] != address:
-            address, group_end = requests[row, tracks.ADDRESS], 0
+        address, first = requests[row, tracks.ADDRESS], requests[row, tracks.FIRST]
         track = bytes_at(address, tracks.track_size(address))
-        first = requests[row, tracks.FIRST]
-        if first < 0 or first + depth > load64(track, tracks.N_FRAMES):
+        if (n_copied := tracks.begin_request(requests, row, track, out)) < 0:
             return False
-        for frame in range(first + tracks.copy_overlap(requests, row, out), first + depth):
+        group_end = group_end if tracks.same_track(requests, row) else 0
+        for frame in range(first + n_copied, first + depth):
             if not next_frame <= frame < group_end:
                 next_frame, group_end, at_bit = tracks.seek(track, frame)
                 if at_bit < 0:

@@ -78,12 +78,17 @@ def deliver(out: Array, position: int, canvas: Array, blank: bool) -> None:
 
 
 @helper
-def copy_overlap(requests: Array, row: int, out: Array) -> int:
-    """Copy the frames that a request shares with the one before it, and return how many."""
+def same_track(requests: Array, row: int) -> bool:
+    return row > 0 and requests[row, ADDRESS] == requests[row - 1, ADDRESS]
+
+
+@helper
+def begin_request(requests: Array, row: int, track: Array, out: Array) -> int:
+    """Copy the frames that a request shares with the one before. Return how many, or -1 if it leaves its track."""
     _, depth, frame_bytes = out.shape
-    if row == 0 or requests[row, ADDRESS] != requests[row - 1, ADDRESS]:
-        return 0
-    shift = requests[row, FIRST] - requests[row - 1, FIRST]
+    if not 0 <= requests[row, FIRST] <= load64(track, N_FRAMES) - depth:
+        return -1
+    shift = requests[row, FIRST] - requests[row - 1, FIRST] if same_track(requests, row) else depth
     if not 0 <= shift < depth:
         return 0
     source = (requests[row - 1, SLOT] * depth + shift) * frame_bytes

@@ -1,5 +1,6 @@
 """The open segments: one for each stream, written in step and closed together."""
 
+import functools
 from collections import Counter
 
 import numpy as np
@@ -10,22 +11,25 @@ from ..coding.stacks import share_frames
 from .field import Field
 from .segment import Format, Segment
 
+_BYTE = np.dtype(np.uint8)
+
 Pair = tuple[Array, Array | None]  # Observations and any next observations, (streams, *shape) each.
 
 
 def _as_bytes(observations: Array) -> tuple[Array, int]:
     """Observations as uint8 (streams, bytes), and the length of their first axis if memory has it last."""
     channels = 1
-    if not observations.flags.c_contiguous:
+    if not observations.flags.carray:  # Read-only arrays too: numba would compile the kernel again for them.
         # VecTransposeImage gives such views, and numpy takes far longer to reorder them than a kernel.
-        moved = observations.transpose(0, *range(2, observations.ndim), 1)
-        if moved.flags.c_contiguous:
-            observations, channels = moved, observations.shape[1]
-        else:
-            observations = observations.copy()
-    if not observations.flags.writeable:  # Numba would compile the kernel again for it.
-        observations = observations.copy()
-    return observations.reshape(len(observations), -1).view(np.uint8), channels
+        moved = observations.transpose(_channels_last(observations.ndim))
+        observations, channels = (moved, moved.shape[-1]) if moved.flags.carray else (observations.copy(), 1)
+    flat = observations.reshape(len(observations), -1)
+    return flat if flat.dtype is _BYTE else flat.view(_BYTE), channels
+
+
+@functools.cache
+def _channels_last(n_axes: int) -> tuple[int, ...]:
+    return (0, *range(2, n_axes), 1)[:n_axes]
 
 
 class OpenField:
@@ -48,9 +52,12 @@ class OpenField:
             return self.writer.append(_as_bytes(before.copy())[0], np.arange(len(links)))
         most = 2 * layout.depth * len(links)
         frames, streams = np.empty((most, layout.frame_bytes), np.uint8), np.empty(most, np.int64)
+        (first, channels), (second, next_channels) = _as_bytes(before), _as_bytes(after)
         count, misses = share_frames(
-            *_as_bytes(before),
-            *_as_bytes(after),
+            first,
+            channels,
+            second,
+            next_channels,
             layout.dtype.itemsize,
             layout.outer,
             self._last_stacks,
@@ -100,8 +107,8 @@ class Block:
         """Add a step of every stream. ``links`` are views into ``records``. Return whether any array grew."""
         step, grew = self.n_steps, False
         self.n_begun = step + 1
-        for field, pair, field_links in zip(self.fields, pairs, links, strict=True):
-            grew |= field.append(pair, step, field_links)
+        for number, field in enumerate(self.fields):
+            grew |= field.append(pairs[number], step, links[number])
         if step == self.records.shape[1]:
             self.records = np.concatenate([self.records, np.zeros_like(self.records[:, : max(step // 2, 16)])], axis=1)
             grew = True
@@ -112,9 +119,10 @@ class Block:
     @property
     def can_continue(self) -> bool:
         """False once it is long enough, a step was interrupted, or a field has changed its format."""
-        return self.n_begun == self.n_steps < self.most_steps and all(
-            field.format is field.field.format for field in self.fields
-        )
+        for field in self.fields:
+            if field.format is not field.field.format:
+                return False
+        return self.n_begun == self.n_steps < self.most_steps
 
     def segment_bytes(self) -> int:
         """The size of the largest open segment, with its records at a quarter of their unpacked size."""
