@@ -81,10 +81,12 @@ def continual(
 ) -> None:
     """Accuracy and forgetting of fine-tuning, raw replay, JPEG replay and AQM. Needs Debian's dataset-fashion-mnist."""
     makers: dict[str, Any] = {"raw": partial(Reservoir, quality=None)}
-    makers |= {f"JPEG quality={quality}": partial(Reservoir, quality=quality) for quality in (5, 20)}
-    model = {"levels": 1, "patch": 2, "words": 32}  # Stride 2 and one level, as the paper has for CIFAR-10.
-    aqm = partial(StreamMemory, (28, 28), label_dtype=np.uint8, device="cpu", eviction="balanced", aqm=model)
-    makers |= {"AQM max_mse=0.1": partial(aqm, max_mse=0.1), "AQM max_error=96": partial(aqm, max_error=96)}
+    makers |= {f"JPEG quality={quality}": partial(Reservoir, quality=quality) for quality in (5, 20, 50)}
+    # Stride 2 and one level, as the paper has for CIFAR-10.
+    aqm = partial(StreamMemory, (28, 28), label_dtype=np.uint8, device="cpu", eviction="balanced")
+    for rule, limit, words in [("max_mse", 0.03, 256), ("max_error", 32, 256), ("max_error", 96, 32)]:
+        options: dict[str, Any] = {rule: limit, "aqm": {"levels": 1, "patch": 2, "words": words}}
+        makers[f"AQM {rule}={limit}"] = partial(aqm, **options)
     jobs = {f"fine-tuning/0/{seed}": partial(_run, data, None, seed) for seed in range(seeds)}
     for seed in range(seeds):
         for budget in budgets:

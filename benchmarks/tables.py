@@ -160,7 +160,7 @@ def continual(data: Results) -> Lines:
             _shares(np.sum([row["frames_by_level"] for row in rows], axis=0)) if rows[0]["frames_by_level"] else "",
             *(_spread([100 * row[name] for row in rows], ".1f") for name in ("accuracy", "forgetting")),
         ]
-        for key, rows in over_seeds(data).items()
+        for key, rows in sorted(over_seeds(data).items(), key=lambda entry: (int(entry[0].split("/")[1]), entry[0]))
     ]
 
 

@@ -59,9 +59,11 @@ def read_tiles(requests: Array, out: Array, tape: Array, anchors: Array, tables:
     for row in range(len(requests)):
         address, first = requests[row, tracks.ADDRESS], requests[row, tracks.FIRST]
         track = bytes_at(address, tracks.track_size(address))
-        if (n_copied := tracks.begin_request(requests, row, track, out)) < 0:
+        n_copied = tracks.begin_request(requests, row, track, out)
+        if n_copied < 0:
             return False
-        group_end = group_end if tracks.same_track(requests, row) else 0
+        if not tracks.same_track(requests, row):
+            group_end = 0
         for frame in range(first + n_copied, first + depth):
             if not next_frame <= frame < group_end:
                 next_frame, group_end, at_bit = tracks.seek(track, frame)
