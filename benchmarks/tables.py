@@ -151,6 +151,17 @@ def ablations(data: Results) -> Lines:
     ]
 
 
+def drift(data: Results) -> Lines:
+    return [["", "Final error on new patches", "Final drift", "Levels, %"]] + [
+        [
+            name,
+            *(_spread([row[key][-1] for row in rows], ",.0f") for key in ("aqm_streaming_error", "aqm_drift")),
+            _shares(np.sum([row["frames_by_level"] for row in rows], axis=0)),
+        ]
+        for name, rows in over_seeds(data).items()
+    ]
+
+
 def continual(data: Results) -> Lines:
     return [["Memory", "Budget, B", "Images kept", "Levels, %", "Accuracy, %", "Forgetting, %"]] + [
         [
@@ -168,5 +179,8 @@ def continual(data: Results) -> Lines:
 TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
     "memory": (memory, "peers"),
     "speed": (speed, "peers"),
-    **{table.__name__: (table, table.__name__) for table in (million, lossy, bounds, paper, ablations, continual)},
+    **{
+        table.__name__: (table, table.__name__)
+        for table in (million, lossy, bounds, paper, ablations, drift, continual)
+    },
 }
