@@ -9,15 +9,17 @@ QUICK = ["--steps", "1000", "--size", "84x84", "--learning-rate", "0.03", "--epo
 
 
 def test_a_run_prints_tables_and_writes_json_and_pictures(tmp_path, probe_cache, capsys):
-    settings = ["--settings", "exact", "downscale=12", "jpeg"]
+    settings = ["--settings", "exact", "downscale=12", "jpeg", "reshuffled"]
     main(
         ["--game", "PongNoFrameskip-v4", "--out", str(tmp_path), "--cache", str(probe_cache.folder), *QUICK, *settings]
     )
-    original, majority, exact, downscaled, jpeg = json.loads((tmp_path / "probes.json").read_text())
+    original, majority, exact, downscaled, jpeg, reshuffled = json.loads((tmp_path / "probes.json").read_text())
     assert [row["setting"] for row in (original, majority, exact)] == ["original", "majority", "exact"]
     assert 0 < majority["f1"] < original["f1"] == exact["f1"] < 1
     assert downscaled["f1"] < original["f1"] and downscaled["largest_error"] > 32
     assert jpeg["bytes_per_frame"] < 1.1 * exact["bytes_per_frame"] < original["bytes_per_frame"] == 84 * 84
+    assert 0 < abs(reshuffled["change"]) < 0.1
+    assert reshuffled["trained_on_originals"]["change"] == 0
     printed = capsys.readouterr().out
     for expected in ("| ball_x", "**small_object**", f"{100 * original['f1']:.1f} ("):
         assert expected in printed
