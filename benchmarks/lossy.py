@@ -101,5 +101,5 @@ def _beside_exact(source: str, steps: int, max_error: int) -> dict[str, Any]:
             "lossy": CompressedReplayBuffer(steps, *recording.spaces, "cpu", max_error=max_error),
             "stock": ReplayBuffer(steps, *recording.spaces, "cpu"),
         }
-        result["dqn_step_us"] = dqn_step_times(source, buffers, n_turns=3, turn_steps=1500)
+        result["dqn_step_us"] = dqn_step_times(source, buffers, n_turns=3, turn_steps=700)
     return result

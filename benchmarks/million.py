@@ -1,9 +1,7 @@
 """A long fill in a process of its own, to compare ``nbytes`` with what the system sees."""
 
 import itertools
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,8 +20,7 @@ def million(games: tuple[str, ...] = ("Pong", "MsPacman"), steps: int = 1_000_00
 
     def isolated(game: str) -> Any:
         recorded(game, steps)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(_fill, game, steps).result()
+        return timing.isolated(_fill, game, steps)
 
     results.measure("million", out, {"steps": steps}, {game: partial(isolated, game) for game in games})
 

@@ -25,12 +25,14 @@ GAMES = (
 )
 _TURN_STEPS = 2000
 _CHUNK_FRAMES = 40
+# sb3-extra-buffers codes each stack alone, so a fifth of the stream shows its costs; its size is scaled up.
+_EXTRA_SHARE = 5
 
 
 def peers(games: tuple[str, ...] = GAMES, steps: int = 100_000, out: Path = results.FOLDER) -> None:
     """Memory, add, sample and DQN's speed, beside the stock buffer and other ways to compress."""
-    timing.prepare()
-    results.measure("peers", out, {"steps": steps}, {game: partial(_compare, game, steps) for game in games})
+    jobs = {game: partial(timing.isolated, _compare, game, steps) for game in games}
+    results.measure("peers", out, {"steps": steps}, jobs)
 
 
 def warm_up(recording: Recording, **options: Any) -> None:
@@ -43,6 +45,7 @@ def warm_up(recording: Recording, **options: Any) -> None:
 def _compare(game: str, steps: int) -> dict[str, Any]:
     import sb3_extra_buffers.compressed as extra  # It prints when imported.
 
+    timing.prepare()
     recording = recorded(game, steps)
     warm_up(recording)
     arguments: Any = (steps, *recording.spaces, "cpu")
@@ -51,8 +54,10 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
     buffers: dict[str, Any] = {
         "ours": CompressedReplayBuffer(*arguments),
         "stock": ReplayBuffer(*arguments),
-        "extra": extra.CompressedReplayBuffer(*arguments, **zstd),
-        "extra_shared": extra.CompressedReplayBuffer(*arguments, optimize_memory_usage=True, **zstd),
+        "extra": extra.CompressedReplayBuffer(steps // _EXTRA_SHARE, *arguments[1:], **zstd),
+        "extra_shared": extra.CompressedReplayBuffer(
+            steps // _EXTRA_SHARE, *arguments[1:], optimize_memory_usage=True, **zstd
+        ),
     }
     for array in (buffers["stock"].observations, buffers["stock"].next_observations):
         array.fill(0)  # As after its first wrap. Until then it adds several times slower.
@@ -61,10 +66,15 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
     adds: dict[str, list[float]] = {name: [] for name in buffers}
     for _ in range(0, steps, _TURN_STEPS):
         for name, buffer in buffers.items():
-            adds[name] += timing.time_adds(buffer, itertools.islice(streams[name], _TURN_STEPS))
+            adds[name] += timing.time_adds(
+                buffer, itertools.islice(streams[name], _TURN_STEPS * buffer.buffer_size // steps)
+            )
 
     metadata_bytes = sum(getattr(buffers["stock"], name).nbytes for name in COLUMNS)
-    nbytes = {name: buffer.nbytes if name == "ours" else _array_bytes(buffer) for name, buffer in buffers.items()}
+    nbytes = {
+        name: buffer.nbytes if name == "ours" else _array_bytes(buffer) * steps // buffer.buffer_size
+        for name, buffer in buffers.items()
+    }
     return {
         "nbytes": {**nbytes, "zstd_chunks": zstd_chunk_bytes(recording.frames) + metadata_bytes},
         "add_us": {name: round(float(np.mean(times)) * 1e6, 1) for name, times in adds.items()},
@@ -86,7 +96,7 @@ def zstd_chunk_bytes(frames: Array) -> int:
 
 
 def dqn_step_times(
-    game: str, buffers: dict[str, ReplayBuffer], n_turns: int = 31, turn_steps: int = 40
+    game: str, buffers: dict[str, ReplayBuffer], n_turns: int = 25, turn_steps: int = 16
 ) -> dict[str, float]:
     """Microseconds an env step of SB3's default DQN on the live game, with each of the buffers."""
     model = DQN("CnnPolicy", make_vec_env(game), buffer_size=1, learning_starts=0, device="cpu")

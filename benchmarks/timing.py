@@ -1,10 +1,12 @@
 """Timing that is fair to every contestant."""
 
 import ctypes
+import multiprocessing
 import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -21,6 +23,12 @@ def prepare() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a fresh process, so that no measurement inherits another's heap."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def in_turns(calls: Mapping[str, Callable[[], Any]], n_turns: int = 9, n_calls: int = 100) -> dict[str, float]:

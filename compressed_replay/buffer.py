@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from . import stock
@@ -104,7 +105,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         self._store = Store(schema, self.n_envs, n_rows * self.n_envs, settings, criteria)
         self._width = self.n_envs if self._store.in_rows else 1  # Of the views.
         self.buffer_size = self._store.capacity // self._width
-        self.device = device
+        self.device = get_device(device)
 
     @property
     def pos(self) -> int:

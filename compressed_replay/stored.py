@@ -43,7 +43,7 @@ class Stored(ABC):
 
     @device.setter
     def device(self, device: torch.device | str) -> None:
-        self._store.device = get_device(device)
+        self._store.device = torch.device(device)
 
     @property
     def nbytes(self) -> int:
@@ -74,7 +74,7 @@ class Stored(ABC):
         """
         loaded = cls.__new__(cls)
         loaded._unpack(files.read(path), distortion)
-        loaded.device = device
+        loaded.device = get_device(device)
         return loaded
 
     def _packed(self) -> files.Packed:
@@ -102,5 +102,5 @@ class Stored(ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._unpack({"metadata": state["metadata"], "arrays": state["arrays"]}, None)
-        self.device = state["device"]
+        self.device = get_device(state["device"])  # Falls back to the CPU where there is no GPU.
         vars(self).update(state["attributes"])

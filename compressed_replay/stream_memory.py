@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
+from stable_baselines3.common.utils import get_device
 
 from .codecs.base import State
 from .coding.memory import Array
@@ -49,7 +50,7 @@ class StreamMemory(Stored):
         criteria = settings.criteria({None: self._image}, {None: 255 if self._image[1] == np.uint8 else math.inf})
         self._store = Store(Schema([self._image], {"labels": self._label}), 1, capacity, settings, criteria)
         self._rng = np.random.default_rng(settings.seed)
-        self.device = device
+        self.device = get_device(device)
 
     def __len__(self) -> int:
         return self._store.n_transitions
