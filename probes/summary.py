@@ -26,7 +26,7 @@ def published_table(rows: Sequence[Row]) -> str:
         if game not in AQM_PAPER:
             continue
         majority_figure, random_cnn_figure = ATARIARI_PAPER[game]
-        figures = {
+        figures: dict[str, list[tuple[Row, str, float]]] = {
             "pixels": [(original, "pixels", AQM_PAPER[game][0]), (majority, "majority", majority_figure)],
             "random_cnn": [(original, "random CNN", random_cnn_figure)],
         }
