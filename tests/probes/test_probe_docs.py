@@ -17,6 +17,7 @@ PAGE = (DOCS / "probes.md").read_text()
         ("table4", "published"),
         ("table4", "changes"),
         ("games", "games"),
+        ("baselines", "changes"),
     ],
 )
 def test_the_pages_tables_are_those_of_the_published_results(results, table, capsys):
