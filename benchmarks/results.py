@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from probes.cache import replacing
+
 FOLDER = Path("docs/results")
 
 
@@ -24,9 +26,8 @@ def measure(name: str, folder: Path, settings: dict[str, Any], jobs: Mapping[str
         if key not in data["results"]:
             data["results"][key] = job()
             print(key, json.dumps(data["results"][key])[:600], flush=True)
-            folder.mkdir(parents=True, exist_ok=True)
-            path.with_suffix(".partial").write_text(json.dumps(data, indent=1) + "\n")
-            path.with_suffix(".partial").replace(path)
+            with replacing(path) as partial:
+                partial.write_text(json.dumps(data, indent=1) + "\n")
 
 
 def _hardware() -> str:

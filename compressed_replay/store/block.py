@@ -1,7 +1,6 @@
 """The open segments: one for each stream, written in step and closed together."""
 
 import functools
-from collections import Counter
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from ..coding.memory import Array
 from ..coding.records import pack_records
 from ..coding.stacks import share_frames
 from .field import Field
-from .segment import Format, Segment
+from .segment import Segment
 
 _BYTE = np.dtype(np.uint8)
 
@@ -129,8 +128,9 @@ class Block:
         track_bytes = sum(int(field.writer.coded_bytes().max()) for field in self.fields)
         return track_bytes + self.n_steps * self.records.shape[2] // 4
 
-    def live_frames(self) -> Counter[Format]:
-        return Counter({field.format: field.n_frames for field in self.fields})
+    @property
+    def n_frames(self) -> int:
+        return sum(field.n_frames for field in self.fields)
 
     def segments(self, columns: Array) -> list[Segment]:
         """Closed copies of the open segments."""

@@ -11,14 +11,12 @@ from ..codecs.aqm.config import Config, Criterion
 from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, background_of, planes_of
 from ..codecs.aqm.trainer import Trainer
-from ..codecs.base import State, Track, checked, n_frames, require
+from ..codecs.base import State, checked, n_frames, require
 from ..coding.memory import Array
 from .contest import CodebookLife, Contest
 from .layout import Layout
 from .schema import Spec
-from .segment import Format, Segment, Shelf
-
-Source = tuple[Format, Track]
+from .segment import Format, Segment, Shelf, Source
 
 TRANSITIONS_AN_UPDATE = 16
 _RUN_FRAMES, _RUN_BYTES = 16, 400 << 10  # Of the frames that an update draws on.
@@ -51,7 +49,7 @@ class Ladder:
         self._compressor: Compressor | None = None
         self._background: Array = np.zeros(0, np.uint8)
         self.format: Format | None = None  # The neural one that segments now move to.
-        self._cursor = [-1, 0]  # First step and stream of the last segment that has had its first turn.
+        self._cursor = [-1, 0]  # The order of the last segment that has had its first turn.
         self._furthest = [-1, 0]  # The same of the newest segment that the contest has counted.
         self._frames_to_trial = 0
         self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
@@ -79,14 +77,14 @@ class Ladder:
         compressor = self._compressor_for(format_.layout, frames)
         trainer, geometry = compressor.trainer, compressor.geometry
         if trainer.n_updates % 8 == 0 or self._background.shape != geometry.image_shape:
-            longest = max([new, *(self._source(last) for last in shelf.segments[-1:])], key=self._usable_frames)
+            longest = max([new, *(last.source(self.number) for last in shelf.segments[-1:])], key=self._usable_frames)
             spread = np.linspace(0, n_frames(longest[1]) - 1, 15).astype(int).tolist()
             self._background = background_of(
                 geometry.images(np.concatenate([longest[0].decoder.decode(longest[1], i, 1) for i in spread]))
             )
         replayed = None
         if self._config.self_replay and shelf.segments:
-            source = self._source(shelf.segments[self._rng.integers(len(shelf.segments))])
+            source = shelf.segments[self._rng.integers(len(shelf.segments))].source(self.number)
             if self._usable_frames(source):
                 decoder = source[0].decoder
                 background = decoder.background if isinstance(decoder, PatchDecoder) else self._background
@@ -94,9 +92,6 @@ class Ladder:
         if self._criterion.live and not all(trainer.frozen) and trainer.n_updates % 8 == 7:
             compressor.measure_pass_rates(frames, self._background)
         trainer.learn((geometry.images(frames), self._background), replayed, device)
-
-    def _source(self, segment: Segment) -> Source:
-        return segment.formats[self.number], segment.tracks[self.number]
 
     def _usable_frames(self, source: Source) -> int:
         return n_frames(source[1]) if source[0].layout == self.layout else 0
@@ -130,13 +125,11 @@ class Ladder:
         if not (self.trainer and self.trainer.usable_levels):
             return None
         position = len(shelf.segments)
-        while (
-            position and [shelf.segments[position - 1].first_step, shelf.segments[position - 1].stream] > self._cursor
-        ):
+        while position and shelf.segments[position - 1].order > self._cursor:
             position -= 1
         if position == len(shelf.segments):
             return None
-        self._cursor = [shelf.segments[position].first_step, shelf.segments[position].stream]
+        self._cursor = shelf.segments[position].order
         return position
 
     def any_revisited(self, shelf: Shelf) -> int | None:
@@ -144,7 +137,7 @@ class Ladder:
         segments = shelf.segments
         for position in self._rng.integers(len(segments), size=_REVISIT_DRAWS).tolist() if segments else []:
             segment = segments[position]
-            if [segment.first_step, segment.stream] <= self._cursor and self._can_move(*self._source(segment)):
+            if segment.order <= self._cursor and self._can_move(*segment.source(self.number)):
                 return position
         return None
 
@@ -157,7 +150,7 @@ class Ladder:
 
     def moved(self, segment: Segment, shelf: Shelf) -> Segment | None:
         """The segment at a higher level, if that is allowed and saves bytes."""
-        (format_, track), compressor = self._source(segment), self._compressor
+        (format_, track), compressor = segment.source(self.number), self._compressor
         if compressor is None or not compressor.trainer.usable_levels or not self._can_move(format_, track):
             return None
         frames = format_.decoder.decode(track, 0, n_frames(track))
@@ -167,8 +160,8 @@ class Ladder:
         elif self._config.force:
             most_bytes = len(coded or b"")
         else:
-            is_new = self._furthest < [segment.first_step, segment.stream]
-            self._furthest = max(self._furthest, [segment.first_step, segment.stream])
+            is_new = self._furthest < segment.order
+            self._furthest = max(self._furthest, segment.order)
             if is_new and self._contest.score(format_, track, len(coded) if coded else frames.size, self._life):
                 self._cursor = [-1, 0]  # The segments that the codebook kept get another turn.
             most_bytes = self._contest.most_bytes(format_, track, shelf)

@@ -29,6 +29,9 @@ class Format:
             join_frames(stacks, requests[:, tracks.SLOT].copy(), layout.outer)
 
 
+Source = tuple[Format, Track]  # A track, and how to read it.
+
+
 def table_row(
     stream: int, first_step: int, count: int, records: Track, formats: Sequence[Format], tracks: Sequence[Track]
 ) -> bytes:
@@ -69,6 +72,14 @@ class Segment(NamedTuple):
         segment = cls(stream, first_step, length, records, formats, tracks, row, 0)
         objects = [segment, first_step, length, formats, tracks, row, *[b""] * (1 + len(tracks))]
         return segment._replace(overhead_bytes=sum(map(sys.getsizeof, objects)) + len(row) + 8 * (2 + len(tracks)))
+
+    @property
+    def order(self) -> list[int]:
+        """What a shelf is sorted by."""
+        return [self.first_step, self.stream]
+
+    def source(self, field: int) -> Source:
+        return self.formats[field], self.tracks[field]
 
     def with_records(self, records: bytes) -> "Segment":
         return self.of(self.stream, self.first_step, self.length, records, self.formats, self.tracks)

@@ -10,9 +10,7 @@ SIZE_NAMES = ("codes", "codebook", "hash_table", "dictionaries", "indices", "met
 def stats_of(store: Store, plain_bytes: int) -> dict[str, Any]:
     """:param plain_bytes: what a transition takes uncompressed."""
     sizes, (shelf, block, _) = store.sizes(), store.contents
-    frames_by_level = [block.live_frames().total() if block else 0] + [0] * store.settings.aqm.levels * bool(
-        store.ladders
-    )
+    frames_by_level = [block.n_frames if block else 0] + [0] * store.settings.aqm.levels * bool(store.ladders)
     for segment in shelf.segments:
         for format_, track in zip(segment.formats, segment.tracks, strict=True):
             for level, count in enumerate(format_.decoder.frames_by_level(track)[: len(frames_by_level)]):

@@ -18,13 +18,13 @@ from .block import Block, Pair
 from .contest import CodebookLife
 from .eviction import choose_victim
 from .field import Field
-from .ladder import Ladder, Source
+from .ladder import Ladder
 from .layout import find_layout
 from .limits import UNLIMITED, Limits
 from .reader import Reader
 from .recoding import most_wasteful, rebuilt
 from .schema import Schema
-from .segment import Segment, Shelf
+from .segment import Segment, Shelf, Source
 from .settings import Settings
 
 _REBUILT_FRAMES = 1 << 16
@@ -236,7 +236,7 @@ class Store:
         if block and block.n_steps:
             field = block.fields[number]
             return field.format, field.writer.tracks[self.n_steps * 0x9E3779B1 % 2**32 * self.n_streams >> 32]
-        return (shelf.segments[-1].formats[number], shelf.segments[-1].tracks[number]) if shelf.segments else None
+        return shelf.segments[-1].source(number) if shelf.segments else None
 
     def flush(self) -> None:
         self.close()

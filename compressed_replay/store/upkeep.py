@@ -8,10 +8,10 @@ import torch
 from ..codecs.base import State
 from ..codecs.tiles import CodebookFullError
 from .field import Field
-from .ladder import TRANSITIONS_AN_UPDATE, Ladder, Source
+from .ladder import TRANSITIONS_AN_UPDATE, Ladder
 from .limits import UNLIMITED
 from .recoding import recoded, sparse_formats
-from .segment import Segment, Shelf
+from .segment import Segment, Shelf, Source
 
 _PACE = 4  # Transitions recoded for each one added, while any are waiting.
 _MOST_WARM_UP_UPDATES = 2048
@@ -67,8 +67,7 @@ def finish(store: Host) -> None:
     for ladder in store.ladders:
         for turn in range(_MOST_WARM_UP_UPDATES if store.shelf.segments else 0):
             segments = store.shelf.segments
-            segment = segments[-1 - turn % len(segments)]
-            source = segment.formats[ladder.number], segment.tracks[ladder.number]
+            source = segments[-1 - turn % len(segments)].source(ladder.number)
             if not ladder.is_warming_up(store.fields[ladder.number].layout):
                 break
             if source[0].layout == store.fields[ladder.number].layout:
