@@ -190,11 +190,12 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         with self._store.lock:
-            return self._batch(wrapped(np.asarray(batch_inds), self._grid[0]), env)
+            rows, reader = wrapped(np.asarray(batch_inds), self._grid[0]), self._store.reader()
+            places = self._locate(reader, rows, np.random.randint(0, self._width, size=len(rows)))
+            return self._batch(reader, places, env)
 
-    def _batch(self, rows: Array, env: VecNormalize | None) -> Samples:
-        reader, schema = self._store.reader(), self._store.schema
-        places = last_places = self._locate(reader, rows, np.random.randint(0, self._width, size=len(rows)))
+    def _batch(self, reader: Reader, places: Array, env: VecNormalize | None) -> Samples:
+        schema, count, last_places = self._store.schema, len(places), places
         records = last_records = reader.records(places)
         first = last = schema.structured(records)
         discounts = None
@@ -206,15 +207,15 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             ends = np.logical_or(steps["dones"], steps["timeouts"])
             ends[:, :-1] |= sequences[:, 1:, 0] < 0
             rewards, discounts, step = n_step_returns(self._normalize_reward(steps["rewards"], env), ends, self.gamma)
-            last_places = sequences[np.arange(len(rows)), step]
+            last_places = sequences[np.arange(count), step]
             last_records = reader.records(last_places)
             last = schema.structured(last_records)
 
         both = [reader.observations(i, places, records, last_places, last_records) for i in range(len(schema.fields))]
         return (ReplayBufferSamples if self._keys is None else DictReplayBufferSamples)(
-            self._observation_tensors([array[: len(rows)] for array in both], env),
+            self._observation_tensors([array[:count] for array in both], env),
             self._tensor(first["actions"].copy()),
-            self._observation_tensors([array[len(rows) :] for array in both], env),
+            self._observation_tensors([array[count:] for array in both], env),
             self._tensor((last["dones"] * (1 - last["timeouts"])).reshape(-1, 1)),
             self._tensor(rewards),
             None if discounts is None else self._tensor(discounts),

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Store:
         self.in_rows = settings.evicts_in_rows
         self.device = torch.device("cpu")  # Where models train.
         self.lock = threading.RLock()
+        self.outside_sizes: Callable[[], Counter[str]] = Counter  # What its owner holds, which a budget counts too.
         self._limits = Limits.of(schema, n_streams, capacity, settings, criteria)
         self._staged = np.zeros((n_streams, schema.record.itemsize), np.uint8)
         columns = schema.structured(self._staged)
@@ -278,6 +279,7 @@ class Store:
             sizes.update(format_.decoder.sizes())
         for ladder in self.ladders:
             sizes.update(ladder.sizes())
+        sizes.update(self.outside_sizes())
         return sizes
 
     @property
