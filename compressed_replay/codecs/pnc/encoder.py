@@ -1,0 +1,135 @@
+"""The half of a progressive codec that a sender needs. It runs no torch."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from ...coding import clip_encoder, clips, rans
+from ...coding.memory import Array
+from ..base import DamagedError, State, checked, require
+from .grid import Grid
+from .network import Network, from_8_bits, to_8_bits
+
+_HOLD = 0.7  # A feature must be this far from its level to change it. Under 1, so that levels return to rest.
+_PRIOR_COUNTS = 16  # How many symbols' worth of its neighbours' statistics a table starts with.
+
+
+class ProgressiveEncoder:
+    """Immutable, so threads can share one. Build it with ``from_state``."""
+
+    def __init__(self, state: State) -> None:
+        with reading_state():
+            background = state["background"]
+            background = checked(background, np.uint8, *background.shape)
+            self.grid = Grid(background.shape)
+            logs = checked(state["tables"], np.uint8, None, clips.N_TABLES, rans.N_SYMBOLS)
+            sound = 1 <= len(logs) <= clips.MAX_CHANNELS and logs.max() <= rans.MAX_LOG_WEIGHT
+            require(sound, "the entropy tables are impossible")
+            *weights, biases = (from_8_bits(matrix) for matrix in state["matrices"])
+            floats = {"weights": weights, "biases": biases}
+            self.network = Network.from_state(floats, self.grid.n_cells, self.grid.n_pixels, len(logs))
+            self._matrices = [
+                {name: matrix[name].copy() for name in ("multiples", "steps")} for matrix in state["matrices"]
+            ]
+        self.background, self._logs, self.tables = background.reshape(-1), logs, rans.tables_of(logs)
+        content = [self.background, logs, *(matrix["multiples"] for matrix in self._matrices)]
+        self._tag = zlib.crc32(b"".join(array.tobytes() for array in content)) & 0xFFFF
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Build an encoder from ``ProgressiveCodec.encoder_state()``, which may come from anywhere."""
+        return cls(state)
+
+    @classmethod
+    def tuned(cls, background: Array, network: Network, samples: Iterable[Array]) -> Self:
+        """An encoder with the network's weights in 8 bits, and tables that suit some clips."""
+        shape = network.weights[-1].shape[1], clips.N_TABLES, rans.N_SYMBOLS
+        matrices = [to_8_bits(matrix) for matrix in (*network.weights, network.biases)]
+        plain = cls({"background": background, "matrices": matrices, "tables": np.zeros(shape, np.uint8)})
+        counts = np.zeros(shape)
+        for clip in samples:
+            counts += np.bincount(np.concatenate(plain._symbols(clip)[1]), minlength=counts.size).reshape(shape)
+        return cls({**plain.state(), "tables": rans.log_weights(_smoothed(counts))})
+
+    @property
+    def n_channels(self) -> int:
+        return len(self.tables)
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.grid.frame_shape
+
+    @property
+    def nbytes(self) -> int:
+        arrays = [self.background, self._logs, self.tables, self.grid.sources, self.grid.strips]
+        arrays += [array for matrix in self._matrices for array in matrix.values()]
+        return self.network.nbytes + sum(array.nbytes for array in arrays)
+
+    def state(self) -> State:
+        return {
+            "background": self.background.reshape(self.frame_shape),
+            "matrices": self._matrices,
+            "tables": self._logs,
+        }
+
+    def encode(self, clip: Any) -> bytes:
+        """Code consecutive frames, uint8 (1 to 4,096, *frame_shape), the most important bytes first."""
+        blank, channels = self._symbols(self.grid.flat(clip))
+        streams = [clip_encoder.channel_of(entries, self.tables) for entries in channels]
+        return b"".join([clip_encoder.header_of(self._tag, blank).data, *(stream.data for stream in streams)])
+
+    def _symbols(self, frames: Array) -> tuple[Array, list[Array]]:
+        """Which frames are all zero, and each channel's entries."""
+        if not 1 <= len(frames) <= clips.MAX_FRAMES:
+            raise ValueError(f"A clip has from 1 to {clips.MAX_FRAMES:,} frames, not {len(frames):,}.")
+        levels, blank = clip_encoder.analyse(frames, self.background, self.grid.strips, self.network.layers, _HOLD)
+        cells = levels.view(np.int64)[..., 0]
+        return blank, [clip_encoder.entries_of(cells, channel) for channel in range(self.n_channels)]
+
+    def channel_ends(self, data: bytes) -> list[int]:
+        """The offset at which each channel ends, for those that are whole in this prefix of a clip."""
+        _, ends = outline(data, self.n_channels)
+        if int.from_bytes(data[: clips.TAG_BYTES], "little") != self._tag:
+            raise DamagedError("The clip was written by another codec, or is damaged.")
+        require(len(ends) < self.n_channels or ends[-1] == len(data), "bytes follow a clip's last channel")
+        return ends
+
+
+def outline(data: bytes, n_channels: int = 0) -> tuple[int, list[int]]:
+    """A clip's number of frames, and the ends of those of its first channels that are whole."""
+    count, ends = clips.outline(as_array(data), n_channels)
+    require(count, "a clip's header is cut or impossible")
+    return count, ends.tolist()
+
+
+def as_array(data: bytes) -> Array:
+    """A writable copy, so that kernels are compiled for one type of array."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"A coded clip is bytes, not {type(data).__name__}.")
+    return np.frombuffer(bytearray(data), np.uint8)
+
+
+@contextmanager
+def reading_state() -> Iterator[None]:
+    """Report a missing or mistyped entry as damage."""
+    try:
+        yield
+    except DamagedError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedError(f"The data is damaged: {error!r}.") from error
+
+
+def _smoothed(counts: Array) -> Array:
+    """Let each table lean on its channel's other gap tables, or on those for the same class of level."""
+    gaps, levels = np.split(counts, [clips.N_GAP_TABLES], axis=1)
+    levels = levels.reshape(len(counts), clips.N_SITUATIONS, clips.N_CLASSES, -1)
+    parts = []
+    for part, floor in ((gaps, 1.0), (levels, 0.01)):
+        pooled = part.sum(axis=1, keepdims=True) + floor
+        leaning = part + _PRIOR_COUNTS * pooled / pooled.sum(axis=-1, keepdims=True)
+        parts.append(leaning.reshape(len(counts), -1, rans.N_SYMBOLS))
+    return np.concatenate(parts, axis=1)

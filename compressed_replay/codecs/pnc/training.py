@@ -1,0 +1,135 @@
+"""The two stages of training, both under stochastic taildrop."""
+
+import threading
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...coding import clips
+from ...coding.memory import Array
+from .decoder import MAX_LOG_PRICE, ProgressiveDecoder
+from .encoder import ProgressiveEncoder
+from .footage import Footage
+from .model import PIXEL_UNIT, Autoencoder
+from .optimiser import Optimiser
+from .teacher import Teacher
+
+_BATCH_CHANGES = 512
+_BATCH_WINDOWS, _WINDOW_STACKS = 8, 4
+_LEARNING_RATE = 6e-3
+_BIAS_RATE = 3.0  # Times the learning rate, since a cell's biases see few patches.
+_WARM_UP_STEPS = 30
+_DISTILLING_SHARE = 1 / 3
+_TEACHER_WEIGHT = 1.0
+# What each channel may spend on a patch that changes, as ``_bits`` reckons it.
+_BITS = np.array([1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5], np.float32)
+_FIRST_LOG_PRICE, _PRICE_STEP = -4.0, 0.02
+_DURATION_POWER = 0.5
+
+
+class _Relative:
+    """Divides losses by their running mean for the same number of channels, so that each prefix counts alike."""
+
+    def __init__(self, n_channels: int, floor: float) -> None:
+        self._sums, self._counts, self._floor = np.zeros(n_channels + 1), np.zeros(n_channels + 1), floor
+
+    def mean(self, losses: Tensor, n_kept: Array) -> Tensor:
+        self._sums = 0.95 * self._sums + np.bincount(n_kept, losses.detach().numpy(), len(self._sums))
+        self._counts = 0.95 * self._counts + np.bincount(n_kept, minlength=len(self._sums))
+        means = self._sums[n_kept] / self._counts[n_kept] + self._floor
+        return (losses / _floats(means)).mean()
+
+
+class Training:
+    def __init__(self, footage: Footage, start: ProgressiveDecoder | int, taildrop: bool, seed: int) -> None:
+        """:param start: a codec to go on from, or the number of channels of a new one."""
+        self._footage, self._taildrop, self._rng = footage, taildrop, np.random.default_rng(seed)
+        if isinstance(start, int):
+            self._model = Autoencoder.random(footage.grid, start, self._rng)
+            self._log_prices = np.full(start, _FIRST_LOG_PRICE, np.float32)
+        else:
+            self._model, self._log_prices = Autoencoder.of(start.encoder.network, start.network), start.log_prices
+        networks, n_channels = (self._model.encoder, self._model.decoder), self._model.n_channels
+        self._optimisers = [(Optimiser(matrix, (0, 1)), 1.0) for network in networks for matrix in network.weights]
+        self._optimisers += [(Optimiser(biases, ()), _BIAS_RATE) for network in networks for biases in network.biases]
+        self._errors, self._divergences = _Relative(n_channels, 1e-4), _Relative(n_channels, 1e-4)
+        self._prefixes = _floats(np.tri(n_channels + 1, n_channels, -1))
+        sources = footage.grid.sources
+        self._inside = _floats(sources >= 0)
+        self._pixel_places = torch.from_numpy(np.argsort(sources, axis=None)[-footage.grid.frame_bytes :])
+
+    def run(self, steps: int, teacher: Teacher | None, stop: threading.Event | None) -> None:
+        for step in range(steps):
+            if stop is not None and stop.is_set():
+                return
+            loss = self._reconstruction_loss()
+            if teacher and step >= steps * (1 - _DISTILLING_SHARE):
+                loss = loss + _TEACHER_WEIGHT * self._distillation_loss(teacher)
+            rate = _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
+            gradients = torch.autograd.grad(loss, [optimiser.tensor for optimiser, _ in self._optimisers])
+            for (optimiser, factor), gradient in zip(self._optimisers, gradients, strict=True):
+                optimiser.step(gradient.nan_to_num(0.0, 0.0, 0.0), factor * rate)
+
+    def codec(self) -> ProgressiveDecoder:
+        background = self._footage.background.reshape(self._footage.grid.frame_shape)
+        encoder = ProgressiveEncoder.tuned(background, self._model.encoder.frozen(), self._footage.samples())
+        return ProgressiveDecoder(encoder, self._model.decoder.frozen(), self._log_prices)
+
+    def _draw_prefixes(self, count: int) -> Array:
+        """How many channels each of ``count`` samples keeps: every number equally often."""
+        n_channels = self._model.n_channels
+        return (
+            (np.arange(count) + self._rng.integers(n_channels)) % n_channels + 1
+            if self._taildrop
+            else np.full(count, n_channels)
+        )
+
+    def _reconstruction_loss(self) -> Tensor:
+        """Stage 1: the squared error of patches that change, and the price of their bits."""
+        changes, n_kept = self._footage.draw_changes(_BATCH_CHANGES, self._rng), self._draw_prefixes(_BATCH_CHANGES)
+        cells, patches = torch.from_numpy(changes.cells), _floats(changes.patches) / PIXEL_UNIT
+        features, before = self._model.features(patches, cells)
+        rebuilt = self._model.rebuilt(features, cells, self._prefixes[n_kept])
+        errors = ((rebuilt - patches[0]) * self._inside.index_select(0, cells)).square().mean(dim=1)
+        bits = _bits(features, before).mean(dim=0)
+        excess = (bits.detach().numpy() / _BITS[: len(bits)] - 1).clip(-1, 1)
+        self._log_prices = (self._log_prices + _PRICE_STEP * excess).clip(-MAX_LOG_PRICE, MAX_LOG_PRICE)
+        overflow = (features.abs() - clips.HIGHEST).relu().mean()
+        error = self._errors.mean(errors * _floats(changes.durations**_DURATION_POWER), n_kept)
+        return error + bits @ _floats(np.exp(self._log_prices)) + overflow
+
+    def _distillation_loss(self, teacher: Teacher) -> Tensor:
+        """Stage 2: how far the teacher's outputs move, on the overlapping stacks of a few windows of frames."""
+        footage = self._footage
+        length = min(teacher.history + _WINDOW_STACKS - 1, footage.run_lengths.max())
+        frames = self._rng.choice(footage.window_starts(length), _BATCH_WINDOWS)[:, None] + np.arange(length)
+        n_kept, n_stacks = self._draw_prefixes(_BATCH_WINDOWS), length - teacher.history + 1
+        rebuilt = self._rebuilt_frames(frames, n_kept)
+        stacks = torch.cat([rebuilt[:, first : first + teacher.history] for first in range(n_stacks)])
+        return self._divergences.mean(
+            teacher.divergence(stacks, frames[:, :n_stacks].T.ravel()), np.tile(n_kept, n_stacks)
+        )
+
+    def _rebuilt_frames(self, frames: Array, n_kept: Array) -> Tensor:
+        """Windows of frames, (windows, length), as a receiver would see them: (windows, length, frame bytes)."""
+        footage = self._footage
+        changed = footage.changed(frames)
+        windows, times, places = np.nonzero(changed)
+        cells, patches = torch.from_numpy(places), footage.residuals(frames[windows, times], places)
+        features = self._model.features(_floats(patches) / PIXEL_UNIT, cells)
+        rebuilt = self._model.rebuilt(features, cells, self._prefixes[n_kept[windows]]) * PIXEL_UNIT
+        # Each cell shows its latest change, or row 0 before its first.
+        latest = np.maximum.accumulate(changed.cumsum().reshape(changed.shape) * changed, axis=1)
+        rows = torch.nn.functional.pad(rebuilt, (0, 0, 1, 0)).index_select(0, torch.from_numpy(latest.ravel()))
+        pixels = rows.view(*frames.shape, -1).index_select(2, self._pixel_places) + _floats(footage.background)
+        return pixels.clamp(0, 255) * _floats(footage.shown[frames, None])
+
+
+def _bits(features: Tensor, before: Tensor) -> Tensor:
+    """A smooth stand-in for the cost of a change. Going back to rest is cheap from any level."""
+    return torch.log2(1 + torch.minimum((features - before).abs(), 1 + 2 * features.abs()))
+
+
+def _floats(array: Array) -> Tensor:
+    return torch.from_numpy(array.astype(np.float32))

@@ -1,0 +1,130 @@
+"""Frames to levels, and levels to the bytes that ``coding.clips`` describes."""
+
+import numpy as np
+
+from . import clips, dense, rans
+from .clips import LENGTH, OFFSET, STRIP_BYTES
+from .jit import helper, kernel
+from .memory import Array, copy_bytes, load8, load64, store16
+from .rans import N_SYMBOLS
+
+
+@helper
+def _differs(first: Array, second: Array, strips: Array, cell: int) -> bool:
+    bits = 0
+    for strip in range(strips.shape[1]):
+        at, length = strips[cell, strip, OFFSET], strips[cell, strip, LENGTH]
+        if length == STRIP_BYTES:
+            bits |= load64(first, at) ^ load64(second, at)
+        else:
+            for i in range(at, at + length):
+                bits |= load8(first, i) ^ load8(second, i)
+    return bits != 0
+
+
+@helper
+def _all_zero(frame: Array) -> bool:
+    at = 0
+    while at < len(frame) and load8(frame, at) == 0:
+        at += 1
+    return at == len(frame)
+
+
+@kernel
+def analyse(frames: Array, background: Array, strips: Array, layers: dense.Layers, hold: float) -> tuple[Array, Array]:
+    """Run the encoder on the patches that change.
+
+    :param hold: how far a feature must be from its cell's level to change it.
+    :return: the levels, int8 (frames, cells, MAX_CHANNELS), and which frames are all zero. Those repeat the
+        levels before them.
+    """
+    levels = np.zeros((len(frames), len(strips), clips.MAX_CHANNELS), np.int8)
+    blank, units = np.zeros(len(frames), np.bool_), np.zeros(dense.n_units(layers), np.float32)
+    shown = -1
+    for number in range(len(frames)):
+        frame, now = frames[number], levels[number]
+        if number:
+            copy_bytes(now, 0, levels[number - 1], 0, now.size)
+        blank[number] = _all_zero(frame)
+        if blank[number]:
+            continue
+        for cell in range(len(strips)):
+            if not (
+                _differs(frame, background, strips, cell) if shown < 0 else _differs(frame, frames[shown], strips, cell)
+            ):
+                continue
+            for strip in range(strips.shape[1]):
+                at, length = strips[cell, strip, OFFSET], strips[cell, strip, LENGTH]
+                for i in range(STRIP_BYTES):
+                    units[strip * STRIP_BYTES + i] = (
+                        load8(frame, at + i) - load8(background, at + i) if i < length else 0
+                    )
+            features = dense.run(layers, cell, units)
+            for channel in range(layers[2][-1]):
+                feature = units[features + channel]
+                if abs(feature - now[cell, channel]) > hold:
+                    now[cell, channel] = np.rint(min(max(feature, clips.LOWEST), clips.HIGHEST))
+        shown = number
+    return levels, blank
+
+
+@kernel
+def entries_of(levels: Array, channel: int) -> Array:
+    """One channel's symbols, each as ``table * N_SYMBOLS + symbol``.
+
+    :param levels: int64 (frames, cells), each the levels of a cell.
+    """
+    n_frames, n_cells = levels.shape
+    entries, count = np.empty(n_frames * (2 * n_cells + 1), np.int32), 0
+    unexpected, changed = np.empty(n_cells, np.int64), np.zeros(n_cells, np.bool_)
+    earlier = (1 << 8 * channel) - 1
+    for frame in range(n_frames):
+        n_unexpected = 0
+        for cell in range(n_cells):
+            now, before = levels[frame, cell], levels[frame - 1, cell] if frame else 0
+            if now == before and not changed[cell]:
+                continue
+            level, following = clips.level_in(before, channel), clips.level_in(now, channel)
+            if changed[cell] or (now ^ before) & earlier:
+                table = clips.level_table(channel, clips.situation(now, before, channel), level)
+                entries[count] = table * N_SYMBOLS + clips.symbol_between(level, following)
+                count += 1
+            elif level != following:
+                unexpected[n_unexpected] = cell
+                n_unexpected += 1
+            changed[cell] = level != following
+        last = -1
+        for i in range(n_unexpected):
+            cell = unexpected[i]
+            while cell - last >= clips.SKIP:
+                entries[count] = clips.gap_table(channel, frame, last) * N_SYMBOLS + clips.SKIP
+                count, last = count + 1, last + clips.SKIP - 1
+            level = clips.level_in(levels[frame - 1, cell], channel) if frame else 0
+            symbol = clips.symbol_between(level, clips.level_in(levels[frame, cell], channel))
+            entries[count] = clips.gap_table(channel, frame, last) * N_SYMBOLS + cell - last
+            entries[count + 1] = clips.level_table(channel, clips.UNEXPECTED, level) * N_SYMBOLS + symbol
+            count, last = count + 2, cell
+        entries[count] = clips.gap_table(channel, frame, last) * N_SYMBOLS + clips.END
+        count += 1
+    return entries[:count]
+
+
+@kernel
+def header_of(tag: int, blank: Array) -> Array:
+    out = np.empty(clips.TAG_BYTES + clips.MAX_VARINT_BYTES * (len(blank) + 2), np.uint8)
+    starts = [frame for frame in range(len(blank)) if blank[frame] != (frame > 0 and blank[frame - 1])]
+    store16(out, 0, tag)
+    at, last = clips.put_varint(out, clips.put_varint(out, clips.TAG_BYTES, len(blank)), len(starts)), 0
+    for start in starts:
+        at, last = clips.put_varint(out, at, start - last), start
+    return out[:at]
+
+
+@kernel
+def channel_of(entries: Array, tables: Array) -> Array:
+    """A channel's size and stream."""
+    out = np.empty(clips.MAX_VARINT_BYTES + rans.STATE_BYTES + 2 * len(entries), np.uint8)
+    start = rans.write(entries, tables, out)
+    at = clips.put_varint(out, 0, len(out) - start)
+    copy_bytes(out, at, out, start, len(out) - start)
+    return out[: at + len(out) - start]

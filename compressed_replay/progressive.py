@@ -1,0 +1,136 @@
+"""A codec for clips that may be cut short on their way."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from .codecs.base import State, n_frames
+from .codecs.pnc.decoder import ProgressiveDecoder, track_of
+from .codecs.pnc.footage import Footage
+from .codecs.pnc.grid import Grid
+from .codecs.pnc.teacher import Teacher
+from .codecs.pnc.training import Training
+from .coding.clips import MAX_CHANNELS
+from .coding.memory import Array
+from .store import files
+from .store.checks import real_number, whole_number
+
+_KIND = "ProgressiveCodec"
+
+
+class ProgressiveCodec:
+    """Codes clips of frames with the most important bytes first, after Wang et al. (2023).
+
+    Make one with ``fit`` or ``load``. It never changes, so threads can share it.
+
+    :param decoder: all that the codec consists of, in the form that a store keeps.
+    """
+
+    def __init__(self, decoder: ProgressiveDecoder) -> None:
+        if not isinstance(decoder, ProgressiveDecoder):
+            raise TypeError("Make a codec with ProgressiveCodec.fit(frames) or ProgressiveCodec.load(path).")
+        self.decoder = decoder
+
+    @classmethod
+    def fit(
+        cls,
+        frames: Array | Sequence[Array],
+        steps: int = 3000,
+        teacher: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        *,
+        temperature: float | None = None,
+        history: int | None = None,
+        start: "ProgressiveCodec | None" = None,
+        channels: int | None = None,
+        taildrop: bool = True,
+        seed: int = 0,
+        stop: threading.Event | None = None,
+    ) -> Self:
+        """Train a codec on the CPU. No global generator or setting is used, so any thread may call this.
+
+        :param frames: consecutive uint8 frames, (n, height, width) or with channels first or last; or a list
+            of such runs.
+        :param steps: of training. With a teacher, the last third also distil it.
+        :param teacher: gives logits or Q-values, (batch, classes), for float pixels from 0 to 255, and is
+            differentiable in them. A module is copied and left as it is.
+        :param temperature: divides the teacher's outputs before the softmax. By default it follows their spread.
+        :param history: the teacher gets stacks, (batch, history, *frame shape), rather than single frames. One
+            with an ``observation_space``, such as SB3's ``q_net``, gets stacks in that shape and needs no history.
+        :param start: a codec to go on from. It is not changed, and its background is kept.
+        :param channels: 1 to 8. By default 8, or as many as ``start`` has.
+        :param taildrop: if false, train for whole clips only, as a fixed-rate autoencoder.
+        :param stop: once it is set, return the codec as trained so far.
+        """
+        steps, seed = whole_number("steps", steps, least=0), whole_number("seed", seed, least=0, most=1 << 64)
+        history = None if history is None else whole_number("history", history)
+        temperature = None if temperature is None else real_number("temperature", temperature, 1e-9, 1e9)
+        channels = None if channels is None else whole_number("channels", channels, most=MAX_CHANNELS)
+        if teacher is None and (history or temperature):
+            raise ValueError("history and temperature describe a teacher, but none was given.")
+        if start is not None and not isinstance(start, ProgressiveCodec):
+            raise TypeError(f"start must be a ProgressiveCodec, not {type(start).__name__}.")
+        if start and channels not in (None, start.n_channels):
+            raise ValueError(f"channels is {channels}, but the codec to start from has {start.n_channels}.")
+        footage = _footage(frames, start)
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            guide = None if teacher is None else Teacher(teacher, footage, history, temperature)
+            training = Training(footage, start.decoder if start else channels or MAX_CHANNELS, taildrop, seed)
+            training.run(steps, guide, stop)
+            return cls(training.codec())
+
+    @property
+    def n_channels(self) -> int:
+        return self.decoder.encoder.n_channels
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.decoder.encoder.frame_shape
+
+    def encode(self, clip: Array) -> bytes:
+        """Code consecutive frames, uint8 (1 to 4,096, *frame_shape), the most important bytes first."""
+        return self.decoder.encoder.encode(clip)
+
+    def decode(self, data: bytes) -> Array:
+        """All the frames of a clip, as a new array, from its first 32 bytes or more.
+
+        A channel that is cut serves the frames that it reaches. With no channel, frames show the background.
+        """
+        self.channel_ends(data)
+        track = track_of([data])
+        return self.decoder.decode(track, 0, n_frames(track)).reshape(-1, *self.frame_shape)
+
+    def channel_ends(self, data: bytes) -> list[int]:
+        """The offset at which each channel ends, for those that are whole in this prefix of a clip."""
+        return self.decoder.encoder.channel_ends(data)
+
+    def state(self) -> State:
+        """A tree of arrays and JSON values. It shares memory with the codec: do not change it."""
+        return self.decoder.state()
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(ProgressiveDecoder.restored(state))
+
+    def encoder_state(self) -> State:
+        """The part of ``state`` that a sender needs, for ``ProgressiveEncoder.from_state``."""
+        return self.decoder.encoder.state()
+
+    def save(self, path: files.StrPath) -> None:
+        files.write(path, files.pack(_KIND, self.state()))
+
+    @classmethod
+    def load(cls, path: files.StrPath) -> Self:
+        with files.unpacking(_KIND, files.read(path)) as state:
+            return cls.from_state(state)
+
+
+def _footage(frames: Any, start: ProgressiveCodec | None) -> Footage:
+    given = frames if isinstance(frames, list | tuple) else [frames]
+    runs = [run for run in map(np.asarray, given) if run.shape[:1] != (0,)]
+    if not runs:
+        raise ValueError("There are no frames to fit the codec to.")
+    grid = start.decoder.encoder.grid if start else Grid(runs[0].shape[1:])
+    return Footage(grid, [grid.flat(run) for run in runs], start.decoder.encoder.background if start else None)
