@@ -18,16 +18,14 @@ from .codecs.base import State
 from .coding import lookup
 from .coding.memory import Array
 from .returns import n_step_returns
+from .signature import Observations, Signature
 from .spaces import Space, space_from, space_state
-from .store.block import Pair
 from .store.checks import real_number, whole_number
 from .store.reader import NOWHERE, Reader
-from .store.schema import Schema
 from .store.store import Store
 from .stored import Stored
 from .views import LazyArray, wrapped
 
-Observations = Array | dict[str, Array]
 Samples = ReplayBufferSamples | DictReplayBufferSamples
 
 _MAX_ENVS = 1 << 20
@@ -89,20 +87,12 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         self.n_steps = whole_number("n_steps", n_steps, most=_MAX_N_STEPS)
         self.gamma = real_number("gamma", gamma, 0, 1)
 
-        self._keys = list(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else None
-        self._entries = self._by_field(observation_space, "observation_space")
-        if any(isinstance(entry, spaces.Dict) for entry in self._entries):
-            raise ValueError("Nested Dict observations are not supported, here or by SB3. Flatten them.")
-        fields = [(tuple(map(int, get_obs_shape(entry))), np.dtype(entry.dtype)) for entry in self._entries]
-        number = ((), np.dtype(np.float32))
-        action = ((int(self.action_dim),), np.dtype(self._maybe_cast_dtype(action_space.dtype)))
-        schema = Schema(fields, {"actions": action, "rewards": number, "dones": number, "timeouts": number})
-        keys: Sequence[str | None] = self._keys or [None]
-        spans = {
-            key: _span(entry) for key, entry in zip(keys, self._entries, strict=True) if isinstance(entry, spaces.Box)
-        }
-        criteria = settings.criteria(dict(zip(keys, fields, strict=True)), spans)
-        self._store = Store(schema, self.n_envs, n_rows * self.n_envs, settings, criteria)
+        self._signature = signature = Signature(observation_space, action_space, self.n_envs)
+        keys: Sequence[str | None] = signature.keys or [None]
+        entries = zip(keys, signature.entries, strict=True)
+        spans = {key: _span(entry) for key, entry in entries if isinstance(entry, spaces.Box)}
+        criteria = settings.criteria(dict(zip(keys, signature.schema.fields, strict=True)), spans)
+        self._store = Store(signature.schema, self.n_envs, n_rows * self.n_envs, settings, criteria)
         self._width = self.n_envs if self._store.in_rows else 1  # Of the views.
         self.buffer_size = self._store.capacity // self._width
         self.device = get_device(device)
@@ -145,41 +135,10 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Add one step of every env. The arrays are not kept, and may be reused."""
-        pairs = self._pairs(obs, next_obs)
-        action = np.asarray(action)
-        if action.size != self.n_envs * self.action_dim:
-            raise ValueError(f"action has shape {action.shape}, but ({self.n_envs}, {self.action_dim}) was expected.")
-        if self.handle_timeout_termination and len(infos) not in (1, self.n_envs):
-            raise ValueError(f"infos has {len(infos)} entries, but one for each of {self.n_envs} envs was expected.")
-        timeouts = [info.get("TimeLimit.truncated", False) for info in infos] if self.handle_timeout_termination else 0
-        columns = {"actions": action.reshape(self.n_envs, -1), "rewards": reward, "dones": done, "timeouts": timeouts}
+        pairs = self._signature.pairs(obs, next_obs)
+        columns = self._signature.columns(action, reward, done, infos if self.handle_timeout_termination else None)
         with self._store.lock:
             self._store.add(pairs, columns)
-
-    def _pairs(self, obs: Observations, next_obs: Observations) -> list[Pair]:
-        if self._keys is None:
-            return [(self._conformed(obs, 0, "obs"), self._conformed(next_obs, 0, "next_obs"))]
-        both = zip(self._by_field(obs, "obs"), self._by_field(next_obs, "next_obs"), strict=True)
-        return [(self._conformed(a, i, "obs"), self._conformed(b, i, "next_obs")) for i, (a, b) in enumerate(both)]
-
-    def _by_field(self, value: Any, name: str) -> list[Any]:
-        if self._keys is None:
-            return [value]
-        try:
-            return [value[key] for key in self._keys]
-        except (LookupError, TypeError) as error:
-            raise ValueError(f"{name} must be a dict with the keys {self._keys}: {error!r}.") from error
-
-    def _conformed(self, values: Any, field: int, name: str) -> Array:
-        shape, dtype = self._store.schema.fields[field]
-        array, wanted = np.asarray(values, dtype), (self.n_envs, *shape)
-        if array.shape == wanted:
-            return array
-        discrete = isinstance(self._entries[field], spaces.Discrete) and array.size == self.n_envs
-        if not (discrete or (self.n_envs == 1 and array.shape == shape)):
-            where = f"{name}[{self._keys[field]!r}]" if self._keys else name
-            raise ValueError(f"{where} has shape {array.shape}, but (n_envs, ...) = {wanted} was expected.")
-        return array.reshape(wanted)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         """Draw transitions uniformly, with the same two calls of numpy's global generator as SB3 makes."""
@@ -212,7 +171,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             last = schema.structured(last_records)
 
         both = [reader.observations(i, places, records, last_places, last_records) for i in range(len(schema.fields))]
-        return (ReplayBufferSamples if self._keys is None else DictReplayBufferSamples)(
+        return (ReplayBufferSamples if self._signature.keys is None else DictReplayBufferSamples)(
             self._observation_tensors([array[:count] for array in both], env),
             self._tensor(first["actions"].copy()),
             self._observation_tensors([array[count:] for array in both], env),
@@ -225,13 +184,10 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         return self.to_torch(array, copy=False)
 
     def _observation_tensors(self, arrays: list[Array], env: VecNormalize | None) -> Any:
-        observations = self._normalize_obs(self._as_observations(arrays), env)
+        observations = self._normalize_obs(self._signature.observations(arrays), env)
         if isinstance(observations, dict):
             return {key: self._tensor(array) for key, array in observations.items()}
         return self._tensor(observations)
-
-    def _as_observations(self, by_field: list[Any]) -> Any:
-        return by_field[0] if self._keys is None else dict(zip(self._keys, by_field, strict=True))
 
     def _locate(self, reader: Reader, rows: Array, envs: Array) -> Array:
         if not self._store.in_rows:
@@ -261,7 +217,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             LazyArray((*self._grid, *shape), dtype, functools.partial(self._read_field, i, following))
             for i, (shape, dtype) in enumerate(self._store.schema.fields)
         ]
-        return self._as_observations(views)
+        return self._signature.observations(views)
 
     def _read_field(self, field: int, following: bool, rows: Array, envs: Array) -> Array:
         with self._store.lock:
@@ -314,7 +270,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         steps = stock.valid_steps(source)
         buffer._store.clear(steps.start if buffer._store.in_rows and buffer.buffer_size == source.buffer_size else 0)
         for obs, next_obs, columns in stock.transitions(source, steps):
-            buffer._store.add(buffer._pairs(obs, next_obs), columns)
+            buffer._store.add(buffer._signature.pairs(obs, next_obs), columns)
         return buffer
 
     def to_stock(self) -> ReplayBuffer:

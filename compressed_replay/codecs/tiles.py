@@ -16,6 +16,11 @@ from .base import Decoder, State, Track, Writer, checked, require
 
 _MAX_VERSIONS = 1 << tiles.VERSION_BITS
 _SLOT_BYTES = 6  # A filed key's share of the hash table, at its mean load.
+_WORD = np.dtype([("tile", "<u8"), ("home", "<u2")])
+_TABLES_BYTES = 2 * tiles.N_TABLES * prefix.TABLE_SIZE
+
+Extent = tuple[int, int, int]  # The numbers of words, anchors and sets of tables.
+EMPTY: Extent = (1, 1, 0)
 
 
 class CodebookFullError(Exception):
@@ -118,6 +123,48 @@ class Codebook(Decoder):
         self.counters[encoder.VERSION] = len(self.tables) - 1
         self.counters[encoder.RELEARN_AT] = n_coded + min(max(n_coded, min(7 * n_coded, 1 << 16), 1024), 1 << 25)
 
+    @property
+    def extent(self) -> Extent:
+        return int(self.counters[encoder.N_WORDS]), int(self.counters[encoder.N_ANCHORS]), len(self.tables)
+
+    def growth(self, since: Extent) -> list[bytes]:
+        """The tiles, homes, anchors and tables added since it had an earlier extent, laid out to compress well."""
+        (n_words, n_anchors, n_tables), now = since, self.extent
+        words = self._used_tape().view(_WORD)[n_words:]
+        steps = np.diff(words["home"], prepend=np.uint16(0)).view(np.uint8).reshape(-1, 2).T
+        parts = words["tile"], steps, self.anchors[n_anchors : now[1]], self.tables[n_tables:]
+        return [part.tobytes() for part in parts]
+
+    def grow(self, growth: Sequence[bytes]) -> None:
+        """Follow another codebook by its ``growth``, which may come from anywhere. Others may read meanwhile."""
+        new_tiles, steps, anchors, tables = (np.frombuffer(part, np.uint8) for part in growth)
+        n_words, n_anchors, n_tables = self.extent
+        count, anchor_bytes = len(new_tiles) // 8, self.anchors.shape[1]
+        more_anchors, more_tables = len(anchors) // anchor_bytes, len(tables) // _TABLES_BYTES
+        sizes = [8 * count, 2 * count, more_anchors * anchor_bytes, more_tables * _TABLES_BYTES]
+        sound = sizes == [len(part) for part in growth] and n_words + count <= encoder.MAX_WORDS
+        sound = sound and n_anchors + more_anchors <= encoder.MAX_ANCHORS and n_tables + more_tables <= _MAX_VERSIONS
+        require(sound, "a codebook's growth has an impossible size")
+        if tiles.WORD_BYTES * (n_words + count) > len(self.tape):
+            self._resize_tape((n_words + count) * 5 // 4)
+        words = self.tape.view(_WORD)[n_words : n_words + count]
+        words["tile"] = new_tiles.view("<u8")
+        words["home"] = steps.reshape(2, count).T.copy().view("<u2").cumsum(dtype=np.uint16)
+        if more_anchors:
+            self.anchors = np.concatenate([self.anchors, anchors.reshape(more_anchors, -1)])
+        if more_tables:
+            self.tables = np.concatenate([self.tables, tables.view("<u2").reshape(-1, *self.tables.shape[1:])])
+        self.counters[[encoder.N_WORDS, encoder.N_ANCHORS]] += count, more_anchors
+
+    def encode(self, frames: Array) -> bytes:
+        """A track that is smaller than a writer's, since it is meant to be read only from its start."""
+        assert self.learner is not None
+        writer, streams = _TileWriter(self, self.learner, 1), np.zeros(len(frames), np.int64)
+        writer.append(frames[:1], streams[:1])
+        writer.prolong_groups()
+        writer.append(frames[1:], streams[1:])
+        return writer.finish(0)
+
     def state(self) -> State:
         return {
             "pitch": self.pitch,
@@ -195,6 +242,9 @@ class _TileWriter(Writer):
             else:
                 book.make_room(lacking, learner)
             grew = True
+
+    def prolong_groups(self) -> None:
+        self._cursors[:, encoder.WORK_LEFT] = 1 << 40
 
     def finish(self, stream: int) -> bytes:
         track = super().finish(stream)

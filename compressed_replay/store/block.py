@@ -7,7 +7,9 @@ import numpy as np
 from ..coding.memory import Array
 from ..coding.records import pack_records
 from ..coding.stacks import share_frames
+from .clip import Clip, relinked
 from .field import Field
+from .schema import Schema
 from .segment import Segment
 
 _BYTE = np.dtype(np.uint8)
@@ -71,6 +73,12 @@ class OpenField:
         self.field.n_watched += 1
         return self.writer.append(frames, streams[:count])
 
+    def extend(self, frames: Array) -> None:
+        """Write whole stacks' frames to the only stream."""
+        self.writer.append(frames, np.zeros(len(frames), np.int64))
+        self._last_stacks[0] = frames[-self.format.layout.depth :]
+        self._n_frames += len(frames)
+
     def review(self, n_steps: int) -> None:
         """Let the field reconsider its format."""
         field, tracks = self.field, self.writer.tracks
@@ -109,11 +117,28 @@ class Block:
         for number, field in enumerate(self.fields):
             grew |= field.append(pairs[number], step, links[number])
         if step == self.records.shape[1]:
-            self.records = np.concatenate([self.records, np.zeros_like(self.records[:, : max(step // 2, 16)])], axis=1)
+            self._grow(step + 1)
             grew = True
         self.records[:, step] = records
         self.n_steps = step + 1
         return grew or step == 0
+
+    def extend(self, schema: Schema, clip: Clip) -> bool:
+        """Add a clip in the fields' own layouts to the only stream. Return that arrays may have grown."""
+        first, self.n_begun = self.n_steps, self.n_steps + len(clip.records)
+        if self.n_begun > self.records.shape[1]:
+            self._grow(self.n_begun)
+        frames_before = [field.n_frames for field in self.fields]
+        self.records[0, first : self.n_begun] = relinked(schema, clip.records, first, frames_before)
+        for field, frames in zip(self.fields, clip.frames, strict=True):
+            field.extend(frames)
+        self.n_steps = self.n_begun
+        return True
+
+    def _grow(self, n_steps: int) -> None:
+        n_streams, length, size = self.records.shape
+        more = np.zeros((n_streams, max(length // 2, 16, n_steps - length), size), np.uint8)
+        self.records = np.concatenate([self.records, more], axis=1)
 
     @property
     def can_continue(self) -> bool:

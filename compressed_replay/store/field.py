@@ -22,12 +22,18 @@ class Field:
 
     :param allowance_bytes: how far tiles may fall behind zstd.
     :param retries: whether tiles that lost get more tries on a like stream. Under a budget, each evicts data.
+    :param coded: False keeps frames plain.
     """
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[np.generic], allowance_bytes: int, retries: bool
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[np.generic],
+        allowance_bytes: int,
+        retries: bool,
+        coded: bool = True,
     ) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self._coded = shape, dtype, coded
         self.layout = Layout(shape, dtype)
         self.format: Format | None = None  # Chosen when the next block opens, if None.
         self.track_size = 0  # Of the last open tracks, so that the next need not grow again.
@@ -47,11 +53,12 @@ class Field:
     def open(self, n_streams: int) -> tuple[Format, Writer]:
         if self.format is None:
             size, row_bytes = self.layout.frame_bytes, self.layout.row_bytes
-            self.format = Format(self.layout, Plain(size) if size < MIN_CODED_BYTES else Codebook(size, row_bytes))
+            coded = self._coded and size >= MIN_CODED_BYTES
+            self.format = Format(self.layout, Codebook(size, row_bytes) if coded else Plain(size))
         decoder = self.format.decoder
         assert isinstance(decoder, Codebook | Plain | Chunks)
         writer = decoder.writer(n_streams)
-        writer.reserve(min(self.track_size, _MOST_RESERVED_BYTES))
+        writer.reserve(min(self.track_size, _MOST_RESERVED_BYTES) if self._coded else self.track_size)
         return self.format, writer
 
     def retire(self, successor: Plain | Chunks | None = None) -> None:

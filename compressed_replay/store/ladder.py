@@ -12,6 +12,7 @@ from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, background_of, planes_of
 from ..codecs.aqm.trainer import Trainer
 from ..codecs.base import State, checked, n_frames, require
+from ..codecs.pnc.decoder import ProgressiveDecoder
 from ..coding.memory import Array
 from .contest import CodebookLife, Contest
 from .layout import Layout
@@ -146,7 +147,7 @@ class Ladder:
             # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
             below_top = format_.decoder.frames_by_level(track)[-1] < n_frames(track)
             return format_.layout == self.layout and self._criterion.live and below_top
-        return format_.layout == self.layout
+        return format_.layout == self.layout and not isinstance(format_.decoder, ProgressiveDecoder)
 
     def moved(self, segment: Segment, shelf: Shelf) -> Segment | None:
         """The segment at a higher level, if that is allowed and saves bytes."""

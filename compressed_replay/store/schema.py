@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,3 +31,20 @@ class Schema:
     def structured(self, records: Array) -> Array:
         """A view of uint8 (n, record bytes) that is indexed by column name."""
         return np.frombuffer(records, self.record)
+
+
+class Staging:
+    """The records of the step that is being added, one for each stream, and views of their links."""
+
+    def __init__(self, schema: Schema, n_streams: int) -> None:
+        self.records = np.zeros((n_streams, schema.record.itemsize), np.uint8)
+        columns = schema.structured(self.records)
+        self._columns = {name: columns[name] for name in schema.record.names or ()}
+        self.links = [columns[name] for name in schema.link_names]
+
+    def fill(self, columns: Mapping[str, Any]) -> None:
+        for name, values in columns.items():
+            try:
+                self._columns[name][...] = np.asarray(values)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"Cannot store these {name}: {error}.") from error

@@ -81,6 +81,9 @@ class Segment(NamedTuple):
     def source(self, field: int) -> Source:
         return self.formats[field], self.tracks[field]
 
+    def starting_at(self, step: int) -> "Segment":
+        return self.of(self.stream, step, self.length, self.records, self.formats, self.tracks)
+
     def with_records(self, records: bytes) -> "Segment":
         return self.of(self.stream, self.first_step, self.length, records, self.formats, self.tracks)
 

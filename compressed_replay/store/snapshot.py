@@ -7,6 +7,7 @@ import numpy as np
 from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.base import Decoder, State, check_track, checked, n_frames, require
 from ..codecs.chunks import Chunks, Plain
+from ..codecs.pnc.decoder import ProgressiveDecoder
 from ..codecs.tiles import Codebook
 from ..coding.records import MAX_RECORDS, records_are_sound
 from .layout import Layout
@@ -14,7 +15,9 @@ from .schema import Spec
 from .segment import Format, Segment, Shelf
 from .store import Contents, Store
 
-_DECODERS: dict[str, type[Decoder]] = {decoder.kind: decoder for decoder in (Plain, Chunks, Codebook, PatchDecoder)}
+_DECODERS: dict[str, type[Decoder]] = {
+    decoder.kind: decoder for decoder in (Plain, Chunks, Codebook, PatchDecoder, ProgressiveDecoder)
+}
 
 
 def snapshot(store: Store) -> State:
@@ -33,7 +36,7 @@ def snapshot(store: Store) -> State:
         positions: dict[Format | None, int] = {format_: position for position, format_ in enumerate(formats)}
         fields.append(
             {
-                "layout": _layout_state(field.layout),
+                "layout": layout_state(field.layout),
                 "formats": [_format_state(format_) for format_ in formats],
                 "present_format": positions.get(field.format),
                 "segment_formats": np.array([positions[segment.formats[number]] for segment in segments], np.int64),
@@ -41,7 +44,7 @@ def snapshot(store: Store) -> State:
                 "policy": field.state(),
                 "ladder": ladder
                 and {
-                    "layout": ladder.layout and _layout_state(ladder.layout),
+                    "layout": ladder.layout and layout_state(ladder.layout),
                     "format": positions.get(ladder.format),
                     **ladder.state(),
                 },
@@ -51,6 +54,7 @@ def snapshot(store: Store) -> State:
         "n_steps": store.n_steps,
         "upkeep": store.upkeep.state(),
         "budget_reached": store.budget_reached,
+        "last_clips": dict(store.last_clips),
         "segments": np.array([segment[:3] for segment in segments], np.int64).reshape(-1, 3),
         "records": _joined([segment.records for segment in segments]),
         "fields": fields,
@@ -65,7 +69,7 @@ def restore(store: Store, state: State) -> None:
     for field, spec, saved in zip(store.fields, store.schema.fields, state["fields"], strict=True):
         known = [_format_from(entry, spec) for entry in saved["formats"]]
         present = None if saved["present_format"] is None else known[saved["present_format"]]
-        field.restore(saved["policy"], present.layout if present else _layout_from(saved["layout"], spec), present)
+        field.restore(saved["policy"], present.layout if present else layout_from(saved["layout"], spec), present)
         writable = (
             present is None
             or isinstance(present.decoder, Plain | Chunks)
@@ -77,7 +81,7 @@ def restore(store: Store, state: State) -> None:
         for ladder in store.ladders:
             if store.fields[ladder.number] is field:
                 own = saved["ladder"]
-                layout = own["layout"] and _layout_from(own["layout"], spec)
+                layout = own["layout"] and layout_from(own["layout"], spec)
                 ladder.restore(own, layout, None if own["format"] is None else known[own["format"]], known)
 
     segments, n_steps = [], int(state["n_steps"])
@@ -95,6 +99,7 @@ def restore(store: Store, state: State) -> None:
     require(0 <= n_steps < 1 << 42 and _in_order(spans, store, n_steps), "segments are missing or out of order")
     store.contents, store.budget_reached = Contents(Shelf(segments), None, n_steps), bool(state["budget_reached"])
     store.upkeep.restore(state["upkeep"])
+    store.last_clips = {source: int(number) for source, number in state.get("last_clips", {}).items()}
 
 
 def _in_order(spans: list[list[int]], store: Store, n_steps: int) -> bool:
@@ -110,11 +115,11 @@ def _in_order(spans: list[list[int]], store: Store, n_steps: int) -> bool:
     return not store.in_rows or end in (None, n_steps)
 
 
-def _layout_state(layout: Layout) -> State:
+def layout_state(layout: Layout) -> State:
     return {"axis": layout.axis, "depth": layout.depth}
 
 
-def _layout_from(state: State, spec: Spec) -> Layout:
+def layout_from(state: State, spec: Spec) -> Layout:
     (shape, dtype), axis, depth = spec, int(state["axis"]), int(state["depth"])
     fits = (axis, depth) == (0, 1) or (0 <= axis < len(shape) and depth > 1 and shape[axis] % depth == 0)
     require(fits, "a stack's depth does not fit the observations")
@@ -122,11 +127,11 @@ def _layout_from(state: State, spec: Spec) -> Layout:
 
 
 def _format_state(format_: Format) -> State:
-    return {"layout": _layout_state(format_.layout), "kind": format_.decoder.kind, "decoder": format_.decoder.state()}
+    return {"layout": layout_state(format_.layout), "kind": format_.decoder.kind, "decoder": format_.decoder.state()}
 
 
 def _format_from(state: State, spec: Spec) -> Format:
-    layout = _layout_from(state["layout"], spec)
+    layout = layout_from(state["layout"], spec)
     return Format(layout, _DECODERS[state["kind"]].from_state(layout.frame_shape, layout.dtype, state["decoder"]))
 
 

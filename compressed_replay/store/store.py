@@ -15,6 +15,7 @@ from ..coding.memory import Array
 from ..coding.records import pack_records
 from . import upkeep
 from .block import Block, Pair
+from .clip import Clip
 from .contest import CodebookLife
 from .eviction import choose_victim
 from .field import Field
@@ -23,7 +24,7 @@ from .layout import find_layout
 from .limits import UNLIMITED, Limits
 from .reader import Reader
 from .recoding import most_wasteful, rebuilt
-from .schema import Schema
+from .schema import Schema, Staging
 from .segment import Segment, Shelf, Source
 from .settings import Settings
 
@@ -59,10 +60,8 @@ class Store:
         self.lock = threading.RLock()
         self.outside_sizes: Callable[[], Counter[str]] = Counter  # What its owner holds, which a budget counts too.
         self._limits = Limits.of(schema, n_streams, capacity, settings, criteria)
-        self._staged = np.zeros((n_streams, schema.record.itemsize), np.uint8)
-        columns = schema.structured(self._staged)
-        self._staged_columns = {name: columns[name] for name in schema.record.names or ()}
-        self._staged_links = [columns[name] for name in schema.link_names]
+        self._staging = Staging(schema, n_streams)
+        self.last_clips: dict[str, int] = {}  # The number of the last clip taken from each remote source.
         self.clear()
 
     def clear(self, first_step: int = 0) -> None:
@@ -102,22 +101,41 @@ class Store:
         :param pairs: for each field, observations and next observations of its dtype, (streams, *shape).
         :param columns: for each column, values that can be assigned to an array of (streams, *shape).
         """
-        for name, values in columns.items():
-            try:
-                self._staged_columns[name][...] = np.asarray(values)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Cannot store these {name}: {error}.") from error
+        staging = self._staging
+        staging.fill(columns)
+        self._append(pairs, lambda block: block.append(pairs, staging.records, staging.links))
+
+    def extend(self, clip: Clip) -> None:
+        """Add a clip's steps to a store of one stream, and code its frames as if they had come one by one."""
+        if not self.n_transitions:
+            for field, layout in zip(self.fields, clip.layouts, strict=True):
+                field.adopt(layout)
+        if clip.layouts == [field.layout for field in self.fields]:
+            self._append([], lambda block: block.extend(self.schema, clip))
+            return
+        for record, pairs in zip(clip.records, clip.pairs(self.schema), strict=True):
+            self._staging.records[0] = record
+            self.add(list(pairs), {})
+
+    def append(self, segment: Segment) -> None:
+        """Put a segment that was coded elsewhere, as it is, after the newest step of a store of one stream."""
+        self.close()
+        self._shelve([segment.starting_at(self.n_steps)], self.n_steps + segment.length)
+        self.evict()
+
+    def _append(self, pairs: list[Pair], write: Callable[[Block], bool]) -> None:
+        """:param pairs: any observations from which an empty store can find its layouts."""
         block = self.contents.block
         if block is None or not block.can_continue:
             block = self._open(pairs)
         try:
-            changed = block.append(pairs, self._staged, self._staged_links)
+            changed = write(block)
         except CodebookFullError:  # One step of huge frames may not fit even a new one.
             for field in self.fields:
                 if field.codebook:
                     field.retire(Chunks(field.layout.frame_bytes, differenced=False))
             block = self._open(pairs)
-            changed = block.append(pairs, self._staged, self._staged_links)
+            changed = write(block)
         try:
             if changed := changed or block.n_steps == block.most_steps:
                 self._review(block)
@@ -130,7 +148,7 @@ class Store:
 
     def _open(self, pairs: list[Pair]) -> Block:
         self.close()
-        if not self.shelf.segments:
+        if pairs and not self.shelf.segments:
             for field, (before, after) in zip(self.fields, pairs, strict=True):
                 field.adopt(None if after is None else find_layout(before, after))
         return self._start_block()
@@ -155,12 +173,12 @@ class Store:
 
     def close(self) -> None:
         """Close the open segments, and drop those that have left the ring."""
-        shelf, block, _ = self.contents
-        if block is None:
-            return
-        n_steps = self.n_steps
+        if block := self.contents.block:
+            self._shelve(block.segments(self.schema.columns), self.n_steps)
+
+    def _shelve(self, new: list[Segment], n_steps: int) -> None:
         oldest = n_steps - self.capacity // self.n_streams if self.in_rows else 0
-        segments = (*shelf.segments, *block.segments(self.schema.columns))
+        segments = (*self.shelf.segments, *new)
         shelf = Shelf([segment for segment in segments if segment.first_step + segment.length > oldest])
         self.contents, self._reader = Contents(shelf, None, n_steps), None
         self._retire_codebooks(worn_too=True)
@@ -274,7 +292,7 @@ class Store:
         """Every byte held, by the names in ``stats.SIZE_NAMES``."""
         shelf, block, _ = self.contents
         holders: list[Any] = [*self.fields, *self.ladders, *(block.fields if block else [])]
-        sizes = shelf.sizes + Counter(open_groups=self._staged.nbytes + (block.nbytes if block else 0))
+        sizes = shelf.sizes + Counter(open_groups=self._staging.records.nbytes + (block.nbytes if block else 0))
         for format_ in {*shelf.live_frames, *[holder.format for holder in holders if holder.format]}:
             sizes.update(format_.decoder.sizes())
         for ladder in self.ladders:
