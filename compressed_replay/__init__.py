@@ -3,6 +3,7 @@
 from .buffer import CompressedReplayBuffer
 from .callback import BufferStatsCallback
 from .codecs.base import DamagedError
+from .progressive import ProgressiveCodec
 from .stream_memory import StreamMemory
 
-__all__ = ["BufferStatsCallback", "CompressedReplayBuffer", "DamagedError", "StreamMemory"]
+__all__ = ["BufferStatsCallback", "CompressedReplayBuffer", "DamagedError", "ProgressiveCodec", "StreamMemory"]

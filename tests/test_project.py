@@ -9,7 +9,11 @@ import pytest
 from benchmarks.report import with_tables
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["coding", "codecs", "store"]
+LAYERS = ["coding", "codecs", "store", "buffer", "remote", "cli", "__main__"]
+
+
+def layer(module):
+    return LAYERS.index(module if module in LAYERS else "buffer")
 
 
 @pytest.mark.parametrize("page", ["usage", "lossy", "budgets"])
@@ -33,12 +37,12 @@ def test_tables_come_from_the_results(monkeypatch):
 
 def test_imports_go_one_way():
     for source in (ROOT / "compressed_replay").rglob("*.py"):
-        package = source.relative_to(ROOT / "compressed_replay").parts[:-1]
+        parts = source.relative_to(ROOT / "compressed_replay").with_suffix("").parts
         for node in ast.walk(ast.parse(source.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level and package:
-                target = [*package[: len(package) + 1 - node.level], node.module or ""][0].split(".")[0]
-                assert target in LAYERS[: LAYERS.index(package[0]) + 1], source
+            if isinstance(node, ast.ImportFrom) and node.level:
+                target = [*parts[: len(parts) - node.level], node.module or node.names[0].name][0].split(".")[0]
+                assert layer(target) <= layer(parts[0]), source
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 name = (getattr(node, "module", None) or node.names[0].name).split(".")[0]
-                assert name not in ("probes", "benchmarks"), source
-                assert not package or name not in ("stable_baselines3", "gymnasium", "compressed_replay"), source
+                assert name not in ("agents", "probes", "benchmarks", "compressed_replay"), source
+                assert layer(parts[0]) >= layer("buffer") or name not in ("stable_baselines3", "gymnasium"), source

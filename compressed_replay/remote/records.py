@@ -1,0 +1,47 @@
+"""A clip's actions, rewards, dones and links as bytes, and the checks that keep bad ones out of a buffer."""
+
+import numpy as np
+from gymnasium import spaces
+
+from ..codecs.base import require
+from ..coding.memory import Array
+from ..spaces import Space
+from ..store.schema import Schema
+from .protocol import MAX_CLIP_STEPS
+
+
+def pack(records: Array) -> bytes:
+    """Byte by byte rather than record by record, since most bytes never change."""
+    return records.T.tobytes()
+
+
+def unpack(schema: Schema, data: bytes) -> Array:
+    """Records whose last is marked as cut off, since the next in a buffer will be from elsewhere."""
+    n_steps, rest = divmod(len(data), schema.record.itemsize)
+    require(0 < n_steps <= MAX_CLIP_STEPS and not rest, "a clip's records have an impossible size")
+    records = np.frombuffer(data, np.uint8).reshape(-1, n_steps).T.copy()
+    last = schema.structured(records)[-1]
+    if last["dones"] == 0:
+        last["timeouts"] = 1
+    return records
+
+
+def check_links(schema: Schema, records: Array, field: int, depth: int, n_frames: int) -> None:
+    firsts = schema.structured(records)[schema.link_names[field]] + np.arange(len(records))[:, None]
+    sound = firsts.min() >= 0 and firsts.max() + depth <= n_frames <= 2 * depth * len(records)
+    require(sound, "a clip's steps do not fit its frames")
+
+
+def fault_of(schema: Schema, records: Array, action_space: Space) -> str | None:
+    """What would break or poison training, if anything."""
+    columns = schema.structured(records)
+    actions = columns["actions"]
+    if isinstance(action_space, spaces.Discrete):
+        first = int(action_space.start)
+        if not first <= actions.min() <= actions.max() < first + int(action_space.n):
+            return f"an action is outside {action_space}"
+    if not (np.isfinite(actions).all() and np.isfinite(columns["rewards"]).all()):
+        return "an action or a reward is not a finite number"
+    if not all(((columns[name] == 0) | (columns[name] == 1)).all() for name in ("dones", "timeouts")):
+        return "a done or a timeout is neither 0 nor 1"
+    return None
