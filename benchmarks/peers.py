@@ -72,7 +72,7 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
 
     metadata_bytes = sum(getattr(buffers["stock"], name).nbytes for name in COLUMNS)
     nbytes = {
-        name: buffer.nbytes if name == "ours" else _array_bytes(buffer) * steps // buffer.buffer_size
+        name: buffer.nbytes if name == "ours" else array_bytes(buffer) * steps // buffer.buffer_size
         for name, buffer in buffers.items()
     }
     return {
@@ -84,7 +84,7 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
     }
 
 
-def _array_bytes(buffer: ReplayBuffer) -> int:
+def array_bytes(buffer: ReplayBuffer) -> int:
     arrays = [array for array in vars(buffer).values() if isinstance(array, np.ndarray)]
     return sum(array.nbytes + (sum(map(sys.getsizeof, array.flat)) if array.dtype == object else 0) for array in arrays)
 

@@ -1,13 +1,29 @@
-"""What transitions and weights cost on the wire."""
+"""What transitions and weights cost on the wire, and how many transitions a learner takes in."""
 
+import multiprocessing
+import time
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+import gymnasium
+import numpy as np
+from stable_baselines3 import DQN
+
+from compressed_replay import CompressedReplayBuffer
+from compressed_replay.remote import Learner, Uplink
 from compressed_replay.remote.exact import ExactEncoder
 from compressed_replay.signature import Signature
 from compressed_replay.store.clip import Clip
 from compressed_replay.store.cutter import Cutter
 
-from .streams import Recording
+from . import results, timing
+from .link import ShapedLink
+from .peers import GAMES, warm_up, zstd_chunk_bytes
+from .streams import Recording, recorded
+
+SOURCES = ("Pong", "MsPacman", "Enduro", "CarRacing")
 
 
 def clips_of(recording: Recording, n_steps: int, clip_steps: int) -> Iterator[Clip]:
@@ -22,3 +38,90 @@ def exact_bytes(recording: Recording, n_steps: int, clip_steps: int) -> int:
     """Of a new connection's exact clips: frames, codebook, actions, rewards and dones."""
     encoder = ExactEncoder(Signature(*recording.spaces, 1).schema)
     return sum(len(encoder.encode(clip)) for clip in clips_of(recording, n_steps, clip_steps))
+
+
+def idle_learner(recording: Recording, **options: Any) -> Learner:
+    """A learner on loopback that stores what it gets, and makes no updates."""
+
+    class Spaces(gymnasium.Env[Any, Any]):
+        observation_space, action_space = recording.spaces
+
+        def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+            return self.observation_space.sample(), {}
+
+    arguments: Any = {"replay_buffer_class": CompressedReplayBuffer, "policy_kwargs": {"net_arch": []}, "device": "cpu"}
+    return Learner(DQN("MlpPolicy", Spaces(), **arguments), "127.0.0.1:0", updates_per_transition=0, **options)
+
+
+def _replay(source: str, steps: int, address: str, part: int = 0, n_parts: int = 1, ready: Any = None) -> None:
+    recording = recorded(source, steps)
+    first = part * (steps // n_parts)
+    own = Recording(
+        recording.frames[recording.frame_before[first] :],
+        *(array[first:] for array in (recording.actions, recording.rewards, recording.dones)),
+    )
+    exact_bytes(own, 300, 256)  # Loads the kernels.
+    if ready:
+        ready.wait()
+    with Uplink(*recording.spaces, address) as link:
+        for transition in own.transitions(steps // n_parts):
+            link.add(*transition)
+
+
+def _bytes_sent(source: str, steps: int) -> dict[str, float]:
+    recording = recorded(source, steps)
+    with idle_learner(recording) as learner, ShapedLink(learner.address, [(1, 4e6)]) as link:
+        actor = multiprocessing.get_context("spawn").Process(target=_replay, args=(source, steps, link.address))
+        actor.start()
+        learner.learn(steps)
+        actor.join()
+    buffer, stats = learner.model.replay_buffer, learner.stats()
+    assert isinstance(buffer, CompressedReplayBuffer)
+    frames = recording.frames[: recording.frame_before[steps - 1] + 2]
+    sizes = {
+        "up": stats["bytes_in"],
+        "down": stats["bytes_out"],
+        "zstd": zstd_chunk_bytes(frames),
+        "kept": buffer.nbytes,
+    }
+    return {name: round(size / steps, 2) for name, size in sizes.items()}
+
+
+def wire(sources: tuple[str, ...] = (*GAMES, "CarRacing"), steps: int = 100_000, out: Path = results.FOLDER) -> None:
+    """Bytes a transition of exact clips over a socket, beside zstd on chunks of frames."""
+    results.measure("wire", out, {"steps": steps}, {each: partial(_bytes_sent, each, steps) for each in sources})
+
+
+def _intake_rate(source: str, steps: int, n_actors: int) -> dict[str, float]:
+    timing.prepare()
+    recording, context = recorded(source, steps), multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    warm_up(recording)
+    ready, steps = context.Barrier(n_actors + 1), steps // n_actors * n_actors
+    with idle_learner(recording) as learner:
+        parts = [(source, steps, learner.address, part, n_actors, ready) for part in range(n_actors)]
+        actors = [context.Process(target=_replay, args=arguments) for arguments in parts]
+        for actor in actors:
+            actor.start()
+        ready.wait()
+        wall, cpu = time.perf_counter(), time.process_time()
+        learner.learn(steps)
+        rates = steps / np.array([time.perf_counter() - wall, time.process_time() - cpu])
+        for actor in actors:
+            actor.join()
+    return {"a_second": round(rates[0]), "a_learner_cpu_second": round(rates[1])}
+
+
+def intake(
+    sources: tuple[str, ...] = SOURCES,
+    actors: tuple[int, ...] = (1, 2, 16),
+    steps: int = 64_000,
+    out: Path = results.FOLDER,
+) -> None:
+    """Transitions a second that a learner takes in from processes that replay different parts of a recording."""
+    jobs = {
+        f"{source}/{count}": partial(timing.isolated, _intake_rate, source, steps, count)
+        for source in sources
+        for count in actors
+    }
+    results.measure("intake", out, {"steps": steps}, jobs)

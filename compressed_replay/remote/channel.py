@@ -55,7 +55,7 @@ class Window:
             self._recent.popleft()
         delivered = self.acknowledged - self._recent[0][1] if self._recent else 0
         free = min(max(delivered, _LEAST_PIECE), _MAX_WINDOW) - (self.sent - self.acknowledged)
-        return min(max(free, _LEAST_PIECE), _MOST_PIECE) if free > 0 else 0
+        return min(max(min(free, delivered // 8), _LEAST_PIECE), _MOST_PIECE) if free > 0 else 0
 
 
 class Outgoing:

@@ -118,6 +118,8 @@ class Client:
         self.sender.report.add(Report(episodes=episodes))
         for clip in clips:
             self.sender.offer(clip, cut_at)
+        if episodes:
+            self._report()
         self.wake()
 
     def wake(self) -> None:

@@ -1,9 +1,9 @@
 """Fit the progressive codec to the exact frames that arrive, and again as the agent changes."""
 
+import copy
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -69,17 +69,17 @@ class Fitter:
     def _most_frames(self) -> int:
         return min(_MOST_FRAMES, _MOST_BYTES // self._layout.frame_bytes)
 
-    def tend(self, step: int, network: Callable[[], nn.Module | None]) -> None:
+    def tend(self, step: int, network: nn.Module | None) -> None:
         """Start a fit if one is due.
 
-        :param network: gives a copy of the Q-network, or None while that is untrained.
+        :param network: the teacher, which is copied; None while it is untrained.
         """
         if not self._n_new or (self._thread and self._thread.is_alive()):
             return
         enough = self._n_held >= min(_FIRST_FRAMES, self._most_frames // 2)
         if enough and (self._n_held >= 2 * self._n_fitted or step >= self._fitted_at + self._refresh_every):
             self._n_new, self._n_fitted, self._fitted_at = 0, self._n_held, step
-            arguments = list(self._clips), self._layout, network()
+            arguments = list(self._clips), self._layout, copy.deepcopy(network)
             self._thread = threading.Thread(target=self._fit, args=arguments, name="compressed-replay fit")
             self._thread.start()
 
@@ -106,5 +106,8 @@ class Fitter:
 
     def stop(self) -> None:
         self._stop.set()
+        self.wait()
+
+    def wait(self) -> None:
         if self._thread:
             self._thread.join()

@@ -34,7 +34,7 @@ class Terms:
         """Each term in a few words and, where those do not say all, a digest."""
         terms = {
             "protocol": str(VERSION),
-            "task": repr(self.task[:200]),
+            "task": self.task[:200],
             "observations": _describe_space(self.observation_space),
             "actions": _describe_space(self.action_space),
         }

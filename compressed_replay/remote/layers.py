@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from ..codecs.base import require
+from ..codecs.base import DamagedError, require
 from ..codecs.pnc.decoder import ProgressiveDecoder
 from ..codecs.pnc.encoder import ProgressiveEncoder
 from ..coding.memory import Array
@@ -70,11 +70,15 @@ def parse(schema: Schema, data: bytes, formats: Mapping[int, Format]) -> Receive
         return None
     number, size = _HEAD.unpack_from(data)
     format_, frames = formats.get(number), data[_HEAD.size + size :]
-    if format_ is None or not frames:
+    if format_ is None:
         return None
     decoder = format_.decoder
     assert isinstance(decoder, ProgressiveDecoder)
-    if not (ends := decoder.encoder.channel_ends(frames)):
+    try:
+        ends = decoder.encoder.channel_ends(frames)
+    except DamagedError:  # Not even its header is there.
+        return None
+    if not ends:
         return None
     (packed,) = protocol.decompress(data[_HEAD.size :][:size], protocol.MAX_CLIP_STEPS * schema.record.itemsize + 8)
     steps, count = records.unpack(schema, packed), decoder.check_clip(frames[: ends[-1]])

@@ -1,6 +1,5 @@
 """Train an SB3 DQN on the transitions that actors send."""
 
-import copy
 import dataclasses
 import time
 from types import TracebackType
@@ -99,7 +98,10 @@ class Learner:
         log_seconds: float = 10,
         tb_log_name: str = "learner",
     ) -> None:
-        """Train until the model has counted ``total_timesteps`` transitions, those of earlier runs included."""
+        """Train until the model has counted ``total_timesteps`` transitions, those of earlier runs included.
+
+        It also ends when a callback says so, or when another thread calls ``close``.
+        """
         model = self.model
         if self._closed:
             raise ValueError("This learner is closed.")
@@ -109,7 +111,7 @@ class Learner:
         total, hooks = model._setup_learn(remaining, callback, False, tb_log_name, False)
         hooks.on_training_start({"self": model, "total_timesteps": total}, {})
         logged_at, going = time.monotonic(), True
-        while going and model.num_timesteps < total:
+        while going and model.num_timesteps < total and not self._closed:
             self._thread.check()
             hooks.on_rollout_start()
             self._take_in()
@@ -184,7 +186,7 @@ class Learner:
         (steps, updates), (steps_then, updates_then) = self._clock, self._snapshot_at
         if steps >= steps_then + self._weights_every and updates > updates_then:
             self._snapshot, self._snapshot_at = Snapshot.of(self._network, self._precision), self._clock
-        self._fitter.tend(steps, lambda: copy.deepcopy(self._network) if updates else None)
+        self._fitter.tend(steps, self._network if updates else None)
         rate = getattr(self.model, "exploration_rate") if steps > self.model.learning_starts else 1.0  # noqa: B009
         self._thread.call(self._server.publish, rate, self._snapshot, self._fitter.codec)
 

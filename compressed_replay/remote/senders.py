@@ -15,7 +15,7 @@ from .layers import LayerEncoder
 from .protocol import END, MAX_OPEN_CLIPS, MAX_UNCONFIRMED_CLIPS, NUMBER, Kind, Outcome
 from .report import Report
 
-_EXACT_SHARE = 0.1  # Of the bytes beyond first channels: fresh exact frames let the learner refresh the codec.
+EXACT_SHARE = 0.1  # Of the bytes beyond first channels: fresh exact frames let the learner refresh the codec.
 _MAX_OPEN_BYTES = 256 << 20
 
 
@@ -166,7 +166,7 @@ class DeadlineSender(Sender):
         channel.send(Kind.LAYER, NUMBER.pack(job.number) + piece)
         job.sent += len(piece)
         if not urgent:
-            self._exact_credit = min(self._exact_credit + _EXACT_SHARE * len(piece), size)
+            self._exact_credit = min(self._exact_credit + EXACT_SHARE * len(piece), size)
         elif job.n_channels_sent:
             self._time_arrival(channel, job)
         return True
