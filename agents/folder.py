@@ -27,19 +27,21 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.summary, self.model = path, path / "summary.json", path / "model.zip"
+        self._settings = path / "settings.json"
 
-    def claim(self, settings: dict[str, Any]) -> None:
-        """Record the settings, or check that they are those which the folder was started with."""
-        file = self.path / "settings.json"
-        if not file.exists():
-            write_json(file, settings)
-        saved = json.loads(file.read_text())
-        if changed := {name: saved.get(name) for name, value in settings.items() if saved.get(name) != value}:
-            raise ValueError(f"{self.path} holds a run with {changed}. Give the same settings, or another --out.")
+    def check(self, settings: dict[str, Any]) -> None:
+        """Refuse settings other than those of the run that the folder holds, if any."""
+        if self.checkpoint or self.summary.exists():
+            saved = json.loads(self._settings.read_text())
+            if changed := {name: value for name, value in saved.items() if settings.get(name) != value}:
+                raise ValueError(f"{self.path} holds a run with {changed}. Give the same settings, or another --out.")
+
+    def record(self, settings: dict[str, Any]) -> None:
+        write_json(self._settings, settings)
 
     @property
     def run(self) -> Run:
-        settings = json.loads((self.path / "settings.json").read_text())
+        settings = json.loads(self._settings.read_text())
         return Run(**{field.name: settings[field.name] for field in dataclasses.fields(Run) if field.name in settings})
 
     @property
@@ -61,13 +63,13 @@ class RunFolder:
         for older in set(self.path.glob("checkpoint-*")) - {whole}:
             shutil.rmtree(older)
 
-    def resume(self, run: Run) -> tuple[Agent, Progress]:
+    def resume(self, run: Run, n_envs: int | None = None) -> tuple[Agent, Progress]:
         """The agent as it was at the last checkpoint, with new games; or a new agent."""
         if (checkpoint := self.checkpoint) is None:
-            return run.make_agent(), {}
+            return run.make_agent(n_envs), {}
         # With the run's own seed, the random draws of its first steps would come again.
         seed = (run.seed + int(checkpoint.name.split("-")[1])) % 2**31
-        agent = run.algorithm_class.load(checkpoint / "model.zip", run.make_env(seed), seed=seed)
+        agent = run.algorithm_class.load(checkpoint / "model.zip", run.make_env(seed, n_envs), seed=seed)
         if run.buffer == "compressed":
             agent.replay_buffer = type(agent.replay_buffer).load(checkpoint / "replay.safetensors", agent.device)  # type: ignore[union-attr]
         else:

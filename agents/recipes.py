@@ -80,10 +80,14 @@ class Run:
     def algorithm_class(self) -> type[Agent]:
         return DQN if self.algorithm == "dqn" else QRDQN
 
-    def make_env(self, seed: int) -> VecEnv:
-        return make_vec_env(self.game, 4 if self.recipe == "small" else 1, seed)
+    @property
+    def n_envs(self) -> int:
+        return 4 if self.recipe == "small" else 1
 
-    def make_agent(self) -> Agent:
+    def make_env(self, seed: int, n_envs: int | None = None) -> VecEnv:
+        return make_vec_env(self.game, n_envs or self.n_envs, seed)
+
+    def make_agent(self, n_envs: int | None = None) -> Agent:
         options: dict[str, Any] = dict(_SMALL if self.recipe == "small" else _ZOO[self.algorithm])
         if self.recipe == "small":
             options["policy_kwargs"] = {
@@ -101,7 +105,9 @@ class Run:
             returns = {"n_steps": options.pop("n_steps", 1), "gamma": _GAMMA}
             options["replay_buffer_class"] = CompressedReplayBuffer
             options["replay_buffer_kwargs"] = {**returns, **self.buffer_options, "seed": self.seed}
-        agent = self.algorithm_class("CnnPolicy", self.make_env(self.seed), gamma=_GAMMA, seed=self.seed, **options)
+        agent = self.algorithm_class(
+            "CnnPolicy", self.make_env(self.seed, n_envs), gamma=_GAMMA, seed=self.seed, **options
+        )
         if self.recipe == "small":
             background = median_frame(self.make_env(0))
             for module in agent.policy.modules():

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from probes.cache import replacing
 from .folder import Progress, RunFolder, write_json
 from .recipes import Agent, Run
 
+Summary = dict[str, Any]
+
 _EVALUATION_SEED = 1 << 30
 _EVALUATION_EPSILON = 0.01  # A greedy agent can stand still for ever.
 _WEIGH_EVERY = 1000
@@ -37,10 +39,10 @@ class Tracker(BaseCallback):
 
     model: Agent
 
-    def __init__(self, folder: RunFolder, progress: Progress, steps: int, checkpoint_every: int) -> None:
+    def __init__(self, folder: RunFolder, progress: Progress, steps: int, checkpoint_every: int | None) -> None:
         super().__init__()
         self.progress: Progress = {"games": [], "peak_buffer_bytes": 0, "seconds": 0.0, **progress}
-        self._folder, self._steps, self._every = folder, steps, whole_number("checkpoint_every", checkpoint_every)
+        self._folder, self._steps, self._every = folder, steps, checkpoint_every
 
     def _on_training_start(self) -> None:
         self._saved_at = self._weighed_at = self.model.num_timesteps
@@ -59,7 +61,7 @@ class Tracker(BaseCallback):
         self._bar.update(steps - self._bar.n)
         if steps >= self._weighed_at + _WEIGH_EVERY:
             self._weigh()
-        if steps >= self._saved_at + self._every:
+        if self._every and steps >= self._saved_at + self._every:
             self._save()
 
     def _on_training_end(self) -> None:
@@ -74,7 +76,8 @@ class Tracker(BaseCallback):
     def _save(self) -> None:
         self._weigh()
         self.progress["seconds"], self._saved_at = round(time.monotonic() - self._started, 1), self.model.num_timesteps
-        self._folder.save(self.model, self.progress)
+        if self._every:
+            self._folder.save(self.model, self.progress)
 
 
 def evaluate(agent: Agent, run: Run, n_games: int, epsilon: float = _EVALUATION_EPSILON) -> list[float]:
@@ -87,8 +90,7 @@ def evaluate(agent: Agent, run: Run, n_games: int, epsilon: float = _EVALUATION_
     return np.asarray(scores, float).tolist()
 
 
-def finish(folder: RunFolder, agent: Agent, run: Run, progress: Progress, n_games: int) -> dict[str, Any]:
-    """Evaluate the agent, and write its model and summary."""
+def _finish(folder: RunFolder, agent: Agent, run: Run, progress: Progress, n_games: int) -> Summary:
     with replacing(folder.model) as partial:
         agent.save(partial)
     scores = evaluate(agent, run, n_games)
@@ -105,21 +107,34 @@ def finish(folder: RunFolder, agent: Agent, run: Run, progress: Progress, n_game
     return summary
 
 
+def _learn_alone(agent: Agent, steps: int, callbacks: list[BaseCallback]) -> Progress:
+    agent.learn(max(steps - agent.num_timesteps, 0), callbacks, reset_num_timesteps=False)
+    return {}
+
+
 def train(
-    run: Run, out: Path, checkpoint_every: int = 25_000, eval_games: int = 12, callbacks: Sequence[BaseCallback] = ()
-) -> dict[str, Any]:
-    """Train from the last checkpoint in ``out``, if there is one, and return the summary."""
+    run: Run,
+    out: Path,
+    checkpoint_every: int | None = 25_000,
+    eval_games: int = 12,
+    learn: Callable[[Agent, int, list[BaseCallback]], Progress] = _learn_alone,
+    n_envs: int | None = None,
+) -> Summary:
+    """Train from the last checkpoint in ``out``, if there is one; evaluate; and write the model and the summary.
+
+    :param learn: trains an agent up to a number of steps, and gives any more entries for the summary.
+    :param n_envs: of the agent, if not the recipe's.
+    """
     whole_number("eval_games", eval_games)
-    folder = RunFolder(out)
-    agent, progress = folder.resume(run) if folder.checkpoint is None else (None, {})  # Bad settings claim no folder.
-    folder.claim(dataclasses.asdict(run))
+    whole_number("checkpoint_every", 1 if checkpoint_every is None else checkpoint_every)
+    folder, settings = RunFolder(out), {**dataclasses.asdict(run), "n_envs": n_envs or run.n_envs}
+    folder.check(settings)
     if folder.summary.exists():
         return json.loads(folder.summary.read_text())
-    if agent is None:
-        agent, progress = folder.resume(run)
+    agent, progress = folder.resume(run, n_envs)
     tracker = Tracker(folder, progress, run.steps, checkpoint_every)
+    folder.record(settings)
     agent.set_logger(configure(str(out / "logs"), ["tensorboard"]))
-    stats = [BufferStatsCallback()] if run.buffer == "compressed" else []
-    agent.learn(max(run.steps - agent.num_timesteps, 0), [tracker, *stats, *callbacks], reset_num_timesteps=False)
+    more = learn(agent, run.steps, [tracker, *([BufferStatsCallback()] if run.buffer == "compressed" else [])])
     agent.logger.close()
-    return finish(folder, agent, run, tracker.progress, eval_games)
+    return _finish(folder, agent, run, tracker.progress | more, eval_games)
