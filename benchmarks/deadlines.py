@@ -1,5 +1,6 @@
 """Clips with a deadline, over real sockets and a link whose rate follows a trace."""
 
+import itertools
 import threading
 import time
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from compressed_replay.coding.memory import Array
 from compressed_replay.remote import Learner, Uplink
 from compressed_replay.remote.layers import LayerEncoder
 
@@ -17,7 +19,8 @@ from .streams import Recording, recorded
 from .wire import SOURCES, clips_of, exact_bytes, idle_learner
 
 _CLIP_STEPS = 64
-_WARM_STEPS = 64 * _CLIP_STEPS
+_STEPS, _WARM_CLIPS = 100_000, 128
+_ROUND_TRIP = 0.02
 _WIDE = 1e7
 
 
@@ -50,14 +53,25 @@ class _Player:
                 self.longest_add = max(self.longest_add, time.perf_counter() - before)
 
 
-def _needs(learner: Learner, recording: Recording, pace: float) -> list[float]:
-    """Bytes a second for first channels, for all channels and for exact codes, on frames that the fit never saw."""
+def _channel_ends(learner: Learner, recording: Recording) -> Array:
+    """For each clip after the warm-up, the bytes up to the end of its first channel and of its last."""
     version = learner._fitter.codec
     assert version is not None
-    encoder, n_steps = LayerEncoder.from_message(learner._server.schema, version.message), 4 * _WARM_STEPS
-    ends = [encoder.encode(clip)[1] for clip in list(clips_of(recording, n_steps, _CLIP_STEPS))[-128:]]
-    first, whole = np.mean(ends, axis=0)[[0, -1]] / _CLIP_STEPS
-    return [round(size * pace) for size in (first, whole, exact_bytes(recording, n_steps, _CLIP_STEPS) / n_steps)]
+    encoder = LayerEncoder.from_message(learner._server.schema, version.message)
+    clips = itertools.islice(clips_of(recording, _STEPS, _CLIP_STEPS), _WARM_CLIPS, None)
+    return np.array([encoder.encode(clip)[1] for clip in clips])[:, [0, -1]]
+
+
+def _n_possible(sizes: Array, trace: Trace, interval: float, deadline: float) -> int:
+    """How many first channels arrive on time from a sender that knows the trace and skips those that would not."""
+    times = np.cumsum([0, *(seconds for seconds, _ in trace), deadline])
+    carried = np.cumsum([0, *(seconds * rate for seconds, rate in trace), deadline * trace[-1][1]])
+    count, used = 0, 0.0
+    for number, size in enumerate(sizes):
+        start, end = np.interp([number * interval, number * interval + deadline - _ROUND_TRIP], times, carried)
+        if max(used, start) + size <= end:
+            count, used = count + 1, max(used, start) + size
+    return count
 
 
 def _counts(link: Uplink, learner: Learner) -> dict[str, float]:
@@ -68,26 +82,29 @@ def _counts(link: Uplink, learner: Learner) -> dict[str, float]:
 
 
 def _follow_traces(source: str, deadline: float, pace: float) -> dict[str, Any]:
-    recording, rows = recorded(source, 100_000), {}
+    recording, rows = recorded(source, _STEPS), {}
     player = _Player(recording, pace)
-    with idle_learner(recording) as learner, ShapedLink(learner.address, [(1, _WIDE)]) as shaped:
+    with idle_learner(recording) as learner, ShapedLink(learner.address, [(1, _WIDE)], _ROUND_TRIP / 2) as shaped:
         threading.Thread(target=learner.learn, args=(1 << 40,)).start()
         with Uplink(*recording.spaces, shaped.address, deadline=deadline) as link:
-            player.play(link, 2 * _WARM_STEPS // _CLIP_STEPS)
+            player.play(link, _WARM_CLIPS)
             while learner.stats()["codec_fits"] < 2:  # The first has seen few frames.
                 time.sleep(0.5)
-            needs = _needs(learner, recording, pace)
+            ends, interval = _channel_ends(learner, recording), _CLIP_STEPS / pace
+            exact = exact_bytes(recording, _STEPS // 4, _CLIP_STEPS) / (_STEPS // 4) * pace
+            needs = [round(rate) for rate in (*ends.mean(axis=0) / interval, exact)]
             for name, trace in _traces(*needs).items():
                 before, player.longest_add = _counts(link, learner), 0
                 seconds = sum(length for length, _ in trace)
+                own, ends = np.split(ends, [round(seconds / interval)])
                 shaped.follow(trace)
-                player.play(link, round(seconds * pace / _CLIP_STEPS))
+                player.play(link, len(own))
                 time.sleep(deadline)
                 shaped.follow([(1, _WIDE)])
                 time.sleep(2 * deadline + 1)
                 rows[name] = {key: count - before[key] for key, count in _counts(link, learner).items()} | {
                     "mean_rate": round(sum(length * rate for length, rate in trace) / seconds),
-                    "up": round(sum(length for length, rate in trace if rate) / seconds, 3),
+                    "possible": _n_possible(own[:, 0], trace, interval, deadline),
                     "longest_add_ms": round(1e3 * player.longest_add, 1),
                 }
     return {"needs": needs, "traces": rows}

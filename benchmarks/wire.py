@@ -3,17 +3,22 @@
 import multiprocessing
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from stable_baselines3 import DQN
+from stable_baselines3.common.logger import Logger
 
+from agents.folder import RunFolder
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.remote import Learner, Uplink
+from compressed_replay.remote import Learner, Uplink, weights
 from compressed_replay.remote.exact import ExactEncoder
+from compressed_replay.remote.greeting import q_network
 from compressed_replay.signature import Signature
 from compressed_replay.store.clip import Clip
 from compressed_replay.store.cutter import Cutter
@@ -90,6 +95,36 @@ def _bytes_sent(source: str, steps: int) -> dict[str, float]:
 def wire(sources: tuple[str, ...] = (*GAMES, "CarRacing"), steps: int = 100_000, out: Path = results.FOLDER) -> None:
     """Bytes a transition of exact clips over a socket, beside zstd on chunks of frames."""
     results.measure("wire", out, {"steps": steps}, {each: partial(_bytes_sent, each, steps) for each in sources})
+
+
+def _weight_bytes(folder: Path, precisions: tuple[int, ...], n_updates: int) -> dict[str, Any]:
+    timing.prepare()
+    run = RunFolder(folder)
+    agent, _ = run.resume(run.run)
+    agent.set_logger(Logger(None, []))
+    network = q_network(agent)
+    before = [weights.Snapshot.of(network, precision) for precision in precisions]
+    agent.train(n_updates, agent.batch_size)
+    observations = agent.replay_buffer.sample(2000).observations  # type: ignore[union-attr]
+    copy, rows = deepcopy(network), {}
+    for precision, known in zip(precisions, before, strict=True):
+        (snapshot := weights.Snapshot.of(network, precision)).load_into(copy)
+        with torch.no_grad():
+            agreement = (copy(observations).argmax(1) == network(observations).argmax(1)).float().mean()
+        sizes = {"first": len(weights.encode(snapshot, None)), "update": len(weights.encode(snapshot, known))}
+        rows[str(precision)] = sizes | {"agreement": round(float(agreement), 4)}
+    return {"float32": 4 * sum(tensor.numel() for tensor in network.state_dict().values()), "precisions": rows}
+
+
+def weight_bytes(
+    runs: tuple[Path, ...], precisions: tuple[int, ...] = (2, 8, 32), n_updates: int = 1250, out: Path = results.FOLDER
+) -> None:
+    """What an actor's first weights and a later version cost, and how often its action is the learner's.
+
+    :param runs: folders of finished DQN runs of ``python -m agents train``.
+    """
+    jobs = {RunFolder(run).run.game: partial(_weight_bytes, run, precisions, n_updates) for run in runs}
+    results.measure("weight_bytes", out, {"n_updates": n_updates}, jobs)
 
 
 def _intake_rate(source: str, steps: int, n_actors: int) -> dict[str, float]:

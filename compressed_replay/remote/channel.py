@@ -20,6 +20,7 @@ _LEAST_PIECE, _MOST_PIECE = 256, 16 << 10
 _MAX_BYE_BYTES = 16 << 10
 _MAX_UNREAD_BYTES = 64 << 20
 _MAX_WINDOW = 16 << 20
+_PULSE = 1.0  # Seconds between signs of life, short enough for the peer's timeout too.
 _LINGER = 2.0  # Closing at once could reset the connection before the peer has read why.
 
 
@@ -107,7 +108,7 @@ class Channel(asyncio.Protocol):
         assert isinstance(transport, asyncio.Transport)
         self._transport, self._loop, self.open = transport, asyncio.get_running_loop(), True
         self._opened_at = self._heard_at = self._moved_at = time.monotonic()
-        self._timer = self._loop.call_later(self._timeout / 4, self._check_pulse)
+        self._timer = self._loop.call_later(min(self._timeout / 4, _PULSE), self._check_pulse)
         self.on_open()
         self.pump()
 
@@ -209,7 +210,7 @@ class Channel(asyncio.Protocol):
         if time.monotonic() - (waited_since if self.greeted else self._opened_at) > self._timeout:
             self.close(f"The connection stalled for over {self._timeout:g} seconds.", "retry")
         else:
-            self._timer = self._loop.call_later(self._timeout / 4, self._check_pulse)
+            self._timer = self._loop.call_later(min(self._timeout / 4, _PULSE), self._check_pulse)
             self._acknowledge()
             self.pump()
 

@@ -49,7 +49,7 @@ class Fitter:
         self._stop = threading.Event()
         formats = (segment.formats[0] for segment in reversed(buffer._store.shelf.segments))
         newest = next((each for each in formats if isinstance(each.decoder, ProgressiveDecoder)), None)
-        self.codec = newest and Version.of(0, newest)  # After a restart, actors need not wait for a fit.
+        self.codec = Version.of(0, newest) if newest else None  # After a restart, actors need not wait for a fit.
 
     def offer(self, clip: CodedClip) -> None:
         """:raise DamagedError: if its codes are."""
