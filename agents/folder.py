@@ -69,7 +69,8 @@ class RunFolder:
             return run.make_agent(n_envs), {}
         # With the run's own seed, the random draws of its first steps would come again.
         seed = (run.seed + int(checkpoint.name.split("-")[1])) % 2**31
-        agent = run.algorithm_class.load(checkpoint / "model.zip", run.make_env(seed, n_envs), seed=seed)
+        options: dict[str, Any] = {"replay_buffer_class": None} if run.buffer == "stock" else {}  # SB3 chooses.
+        agent = run.algorithm_class.load(checkpoint / "model.zip", run.make_env(seed, n_envs), seed=seed, **options)
         if run.buffer == "compressed":
             agent.replay_buffer = type(agent.replay_buffer).load(checkpoint / "replay.safetensors", agent.device)  # type: ignore[union-attr]
         else:

@@ -85,7 +85,8 @@ def evaluate(agent: Agent, run: Run, n_games: int, epsilon: float = _EVALUATION_
     seed, training_epsilon = _EVALUATION_SEED + run.seed, agent.exploration_rate
     agent.set_random_seed(seed)
     agent.exploration_rate = epsilon
-    scores, _ = evaluate_policy(agent, run.make_env(seed), n_games, deterministic=False, return_episode_rewards=True)
+    env = run.make_env(seed, min(run.n_envs, n_games))
+    scores, _ = evaluate_policy(agent, env, n_games, deterministic=False, return_episode_rewards=True)
     agent.exploration_rate = training_epsilon
     return np.asarray(scores, float).tolist()
 

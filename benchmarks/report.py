@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
+from agents import plots as agent_plots
+from agents import tables as agent_tables
 from probes.report import markdown
 
-from . import results
-from .plots import draw_results
-from .tables import TABLES
+from . import remote_tables, results, tables
+from .plots import IMAGES, draw_results
+
+TABLES = tables.TABLES | remote_tables.TABLES | agent_tables.TABLES
 
 
 def with_tables(page: str) -> str:
@@ -25,3 +28,5 @@ def report() -> None:
     for page in Path("docs").glob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
     draw_results()
+    agent_plots.draw(results.load("curves"), IMAGES, agent_plots.returns_by_memory, agent_plots.learning)
+    agent_plots.draw(results.load("bandwidth"), IMAGES, agent_plots.returns_by_bandwidth)
