@@ -18,6 +18,7 @@ from .store.store import Store
 
 class Stored(ABC):
     _kind: ClassVar[str]  # Its name in saved files.
+    _more_options: ClassVar[tuple[str, ...]] = ()  # A subclass's own, to suggest in place of a mistyped one.
     _store: Store
 
     @property
@@ -33,9 +34,8 @@ class Stored(ABC):
     @abstractmethod
     def _empty(arguments: State, options: State) -> "Stored": ...
 
-    @staticmethod
-    def _parse(options: Mapping[str, Any], owner: type) -> Settings:
-        return Settings.parse(options, list(inspect.signature(owner).parameters)[:-1])
+    def _parse(self, options: Mapping[str, Any], owner: type) -> Settings:
+        return Settings.parse(options, [*list(inspect.signature(owner).parameters)[:-1], *self._more_options])
 
     @property
     def device(self) -> torch.device:
@@ -77,19 +77,25 @@ class Stored(ABC):
         loaded.device = get_device(device)
         return loaded
 
-    def _packed(self) -> files.Packed:
-        state = {
+    def _state(self) -> State:
+        return {
             "arguments": self._arguments(),
             "options": self._store.settings.state(),
             "store": snapshot(self._store),
         }
-        return files.pack(self._kind, state)
+
+    def _restore(self, state: State) -> None:
+        """Fill an empty twin."""
+        restore(self._store, state["store"])
+
+    def _packed(self) -> files.Packed:
+        return files.pack(self._kind, self._state())
 
     def _unpack(self, packed: files.Packed, distortion: str | None) -> None:
         with files.unpacking(self._kind, packed) as state:
             Settings.check_saved(state["options"], distortion)
             twin = self._empty(state["arguments"], state["options"])
-            restore(twin._store, state["store"])
+            twin._restore(state)
         vars(self).update(vars(twin))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def stats_of(store: Store, plain_bytes: int) -> dict[str, Any]:
         "stock_nbytes": store.n_transitions * plain_bytes,
         "ratio": store.n_transitions * plain_bytes / sizes.total(),
         "frames_by_level": frames_by_level,
-        **{f"{name}_bytes": sizes[name] for name in SIZE_NAMES},
+        **{f"{name}_bytes": sizes[name] for name in (*SIZE_NAMES, *store.outside_sizes())},
     }
     for trainer in [ladder.trainer for ladder in store.ladders if ladder.trainer][:1]:
         squared_unit, drift = trainer.geometry.unit**2, trainer.drift()
