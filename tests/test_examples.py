@@ -1,0 +1,60 @@
+"""Each example runs from its command line for a few hundred steps, and fills its buffer properly."""
+
+import os
+import pickle
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tyro
+from stable_baselines3 import DQN
+
+from compressed_replay import CompressedReplayBuffer
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(name, arguments):
+    return tyro.cli(runpy.run_path(str(ROOT / "examples" / name))["main"], args=arguments.split())
+
+
+def test_quick_start(monkeypatch):
+    learn = DQN.learn  # The README shows this file whole, so it has no options.
+    monkeypatch.setattr(DQN, "learn", lambda model, _: learn(model, 200))
+    stats = runpy.run_path(str(ROOT / "examples" / "quick_start.py"))["model"].replay_buffer.stats()
+    assert stats["transitions"] == 200
+    assert stats["ratio"] > 20
+
+
+def test_rl_zoo_by_yaml_alone(tmp_path):
+    # In a process of its own, since importing RL Zoo patches gymnasium.
+    command = [sys.executable, "-m", "rl_zoo3.train", "--conf-file", ROOT / "examples" / "rl_zoo.yml"]
+    command += ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "--seed", "0", "--num-threads", "1", "-n", "200"]
+    command += ["--hyperparams", "learning_starts:150", "--eval-freq", "-1", "--save-replay-buffer"]
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=600)
+    buffer = pickle.loads(next(tmp_path.rglob("replay_buffer.pkl")).read_bytes())
+    assert isinstance(buffer, CompressedReplayBuffer)
+    assert (buffer.size(), buffer.buffer_size) == (200, 1_000_000)
+
+
+def test_the_torch_loop_stores_the_ends_of_episodes():
+    buffer = run("torch_loop.py", "--steps 200 --time-limit 20")
+    obs, next_obs = buffer.observations[:50], buffer.next_observations[:50]
+    ends = np.broadcast_to(np.arange(50)[:, None] % 20 == 19, (50, 4))
+    assert buffer.size() == 50
+    np.testing.assert_array_equal(buffer.timeouts[:50], ends)
+    np.testing.assert_array_equal(next_obs[:, :, :-1], obs[:, :, 1:])  # No transition crosses a reset,
+    np.testing.assert_array_equal((next_obs[:-1] != obs[1:]).any(axis=(2, 3, 4)), ends[:-1])  # and none is missing.
+    assert not buffer.sample(200).dones.any()
+
+
+def test_sac_from_pixels():
+    model = run("sac_pixels.py", "--steps 210")
+    buffer = model.replay_buffer
+    assert model._n_updates == 55
+    assert buffer.sample(2).observations["camera"].shape == (2, 9, 48, 48)
+    assert np.ptp(buffer.observations["camera"][10:200, 0], axis=0).max() > 100
+    assert buffer.timeouts[199, 0] == 1
