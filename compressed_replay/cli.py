@@ -1,0 +1,110 @@
+"""The ``compressed-replay`` command."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium
+import tyro
+from tqdm import tqdm
+
+from . import inspection, random_play, sheets
+from .projection import Projection, Projector
+from .store.checks import real_number, whole_number
+
+Count = Annotated[float, tyro.conf.arg(metavar="N")]  # A float, so that 1e6 will do.
+
+_MISTAKES = (ValueError, OSError, ImportError, MemoryError, NotImplementedError, gymnasium.error.Error)
+_SHORT_STEPS = 10_000
+
+
+def estimate(
+    env_id: str,
+    /,
+    buffer_size: Count = 1_000_000,
+    max_error: tuple[float, ...] = (8, 32),
+    frame_stack: int | None = None,
+    steps: Count = 20_000,
+    seconds: float = 60,
+    seed: int = 0,
+) -> None:
+    """Play at random for a short while, and estimate the memory that a full buffer would need.
+
+    Args:
+        env_id: A gymnasium id such as CarRacing-v3 or my_package:MyEnv-v0, or an Atari game such as Pong.
+        buffer_size: The transitions that the full buffer holds.
+        max_error: The lossy settings to try beside the exact one; 0 tries none.
+        frame_stack: The observations in a stack. By default 4 for Atari games, and 1 for others.
+        steps: The most steps to play. More give a better estimate.
+        seconds: The longest time to play for.
+        seed: Of the env and the actions.
+    """
+    size, steps = whole_number("--buffer-size", buffer_size), whole_number("--steps", steps)
+    bounds = sorted({real_number("--max-error", bound, 0, 1e30) for bound in max_error} - {0})
+    seconds, seed = real_number("--seconds", seconds, 0, float("inf")), whole_number("--seed", seed, 0, 2**32 - 1)
+    depth = None if frame_stack is None else whole_number("--frame-stack", frame_stack)
+    env, title = random_play.make(env_id, depth, seed)
+    with closing(env):
+        projector = Projector(size, env.observation_space, env.action_space, bounds)
+        n_steps = min(steps, size)
+        transitions = random_play.play(env, n_steps, seconds)
+        for transition in tqdm(transitions, "Playing", n_steps, leave=False, unit=" steps", disable=None):
+            projector.add(*transition)
+    print(f"{title}\nObservations: {inspection.describe_space(env.observation_space)}")
+    print(f"From {projector.n_steps:,} steps of random play, for a buffer of {size:,} transitions:\n")
+    _print_projections(projector.projections(), size)
+    print("", *projector.refusals, sep="\n")
+    if projector.n_steps < min(_SHORT_STEPS, size):
+        print("So few steps give only a rough estimate. Raise --steps or --seconds.")
+    print("A trained agent usually sees more varied frames than random play does, and needs more.")
+
+
+def _print_projections(projections: list[Projection], size: int) -> None:
+    print(f"{'':16}{'B a transition':>15}{'Full buffer':>13}{'SB3 / this':>12}")
+    for name, nbytes, note in projections:
+        ratio = projections[0].nbytes / nbytes
+        cells = f"{nbytes / size:15,.1f}{inspection.size_text(nbytes):>13}{ratio:12,.{0 if ratio >= 100 else 1}f}"
+        print(f"{name:16}{cells}  {note}".rstrip())
+
+
+def inspect(
+    file: Path, /, sheet: Path | None = None, count: int = 24, overwrite: bool = False, distortion: str | None = None
+) -> None:
+    """Show what a saved buffer or stream memory holds, and write a sheet of its frames.
+
+    Args:
+        file: Written by save(). Pickles are never opened.
+        sheet: The PNG file to write. By default FILE.png, beside the file.
+        count: The observations on the sheet, spread from oldest to newest; 0 writes no sheet.
+        overwrite: Replace the PNG file even if it is not an earlier sheet of this file.
+        distortion: The import path of the file's distortion function, if it has one and you trust it.
+    """
+    file, count = file.expanduser(), whole_number("--count", count, 0, 1000)
+    saved = inspection.load(file, distortion)
+    print(f"{file} ({inspection.size_text(file.stat().st_size)})")
+    for name, text in inspection.describe(saved).items():
+        print(f"  {name:15}{text}")
+    if cells := inspection.cells(saved, count):
+        target = sheet.expanduser() if sheet else file.with_name(f"{file.name}.png")
+        sheets.write(cells, target, file, overwrite)
+        print(f"Wrote the frames of {len(cells)} of them to {target}")
+    elif count:
+        print("It holds no images, so there is no sheet.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    commands: dict[str, Any] = {"estimate": estimate, "inspect": inspect}
+    try:
+        tyro.extras.subcommand_cli_from_dict(
+            commands,
+            prog="compressed-replay",
+            description="Estimate a replay buffer's memory, or look inside a saved one.",
+            args=arguments,
+            config=(tyro.conf.FlagCreatePairsOff,),
+        )
+    except _MISTAKES as error:
+        sys.exit(f"compressed-replay: {' '.join(str(error).split())}")
+    except KeyboardInterrupt:
+        sys.exit(130)
