@@ -21,7 +21,7 @@ _SHORT_STEPS = 10_000
 
 
 def estimate(
-    env_id: str,
+    env_id: Annotated[str, tyro.conf.arg(metavar="ENV_ID")],
     /,
     buffer_size: Count = 1_000_000,
     max_error: tuple[float, ...] = (8, 32),
@@ -58,7 +58,7 @@ def estimate(
     print("", *projector.refusals, sep="\n")
     if projector.n_steps < min(_SHORT_STEPS, size):
         print("So few steps give only a rough estimate. Raise --steps or --seconds.")
-    print("A trained agent usually sees more varied frames than random play does, and needs more.")
+    print("Leave room: a buffer grows for a time after it wraps, and a trained agent sees more varied frames.")
 
 
 def _print_projections(projections: list[Projection], size: int) -> None:
@@ -70,7 +70,12 @@ def _print_projections(projections: list[Projection], size: int) -> None:
 
 
 def inspect(
-    file: Path, /, sheet: Path | None = None, count: int = 24, overwrite: bool = False, distortion: str | None = None
+    file: Annotated[Path, tyro.conf.arg(metavar="FILE")],
+    /,
+    sheet: Path | None = None,
+    count: int = 24,
+    overwrite: bool = False,
+    distortion: str | None = None,
 ) -> None:
     """Show what a saved buffer or stream memory holds, and write a sheet of its frames.
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from .coding.memory import Array
 
 _MARK = "compressed-replay sheet of"  # The key of a PNG text entry, whose value is the source's name.
-_WIDTH, _LEAST_CELL_WIDTH, _LEAST_SIDE, _CAPTION_HEIGHT, _GAP = 1440, 170, 64, 14, 2  # In pixels.
+_WIDTH, _LEAST_SIDE, _CAPTION_HEIGHT, _GAP = 1440, 64, 14, 2  # In pixels.
 
 
 class Cell(NamedTuple):
@@ -44,13 +44,14 @@ def _source_of(path: Path) -> str | None:
 def _drawn(cells: list[Cell]) -> Image.Image:
     by_position = [_pictures(np.stack(frames)) for frames in zip(*(cell.frames for cell in cells), strict=True)]
     lefts = np.cumsum([0, *(pictures[0].width + _GAP for pictures in by_position)]).tolist()
-    width = max(lefts[-1], _LEAST_CELL_WIDTH) + 4 * _GAP
+    font = ImageFont.load_default()
+    width = max(lefts[-1], *(int(font.getlength(cell.caption)) for cell in cells)) + 4 * _GAP
     height = max(pictures[0].height for pictures in by_position) + _CAPTION_HEIGHT + 4 * _GAP
     n_columns = min(max(_WIDTH // width, 1), len(cells))
     sheet = Image.new("RGB", (n_columns * width, -(-len(cells) // n_columns) * height), "white")
     for i, cell in enumerate(cells):
         x, y = i % n_columns * width + 2 * _GAP, i // n_columns * height + 2 * _GAP
-        ImageDraw.Draw(sheet).text((x, y), cell.caption, "black")
+        ImageDraw.Draw(sheet).text((x, y), cell.caption, "black", font)
         for left, pictures in zip(lefts, by_position, strict=False):
             sheet.paste(pictures[i], (x + left, y + _CAPTION_HEIGHT))
     return sheet
