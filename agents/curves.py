@@ -1,6 +1,7 @@
 """Return against memory: a sweep over games, budgets, buffers and seeds."""
 
 import dataclasses
+import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from benchmarks.peers import array_bytes
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import game_name
+from compressed_replay.coding.memory import Array
 from compressed_replay.store.settings import parse_size
 from probes.report import markdown
 
@@ -28,25 +30,47 @@ def _train(run: Run, out: Path, eval_games: int) -> Outcome:
     return outcome_of(train(run, out, eval_games=eval_games))
 
 
+def _buffer_of(folder: Path) -> CompressedReplayBuffer:
+    return CompressedReplayBuffer.load(f"{RunFolder(folder).checkpoint}/replay.safetensors", "cpu")
+
+
+def _copy(source: CompressedReplayBuffer, rows: Array, target: Any) -> None:
+    views = source.observations, source.next_observations, source.actions, source.rewards, source.dones
+    for some in np.array_split(rows, len(rows) // 100 + 1):
+        for step in zip(*(view[some] for view in views), strict=True):
+            target.add(*step, [{}])
+
+
+def _train_lossy(run: Run, out: Path, eval_games: int, whole: Path) -> Outcome:
+    """If a lossy buffer keeps all the exact run's frames exact, its run would be that run again."""
+    if RunFolder(whole).summary.exists() and not RunFolder(out).checkpoint:
+        exact = _buffer_of(whole)
+        both_spaces = exact.observation_space, exact.action_space
+        lossy = CompressedReplayBuffer(run.steps, *both_spaces, "cpu", N_ENVS, seed=run.seed, **run.buffer_options)
+        peak = 0
+        for rows in np.array_split(np.arange(exact.size()), exact.size() // 250 + 1):
+            _copy(exact, rows, lossy)
+            peak = max(peak, lossy.nbytes)
+            if any(lossy.stats()["frames_by_level"][1:]):
+                break
+        else:
+            summary = json.loads(RunFolder(whole).summary.read_text())
+            return outcome_of(summary) | {"peak_bytes": peak, "stayed_exact": True}
+    return _train(run, out, eval_games)
+
+
 def _costs(folder: Path) -> Outcome:
     """Bytes a transition, for a whole run's transitions in other buffers and for its second half alone in ours."""
     import sb3_extra_buffers.compressed as extra  # It prints when imported.
 
-    ours = CompressedReplayBuffer.load(f"{RunFolder(folder).checkpoint}/replay.safetensors", "cpu")
+    ours = _buffer_of(folder)
     n_rows, both_spaces = ours.size(), (ours.observation_space, ours.action_space)
-
-    def copy(rows: Any, to: Any) -> None:
-        for some in np.array_split(rows, len(rows) // 100 + 1):
-            views = ours.observations, ours.next_observations, ours.actions, ours.rewards, ours.dones
-            for step in zip(*(view[some] for view in views), strict=True):
-                to.add(*step, [{}])
-
     rows = np.unique(np.linspace(0, n_rows - 1, _EXTRA_ROWS).astype(int))
     frugal = {"optimize_memory_usage": True, "handle_timeout_termination": False, "compression_method": "zstd9"}
     peer = extra.CompressedReplayBuffer(len(rows) * N_ENVS, *both_spaces, "cpu", N_ENVS, **frugal)
-    copy(rows, peer)
+    _copy(ours, rows, peer)
     late = CompressedReplayBuffer(n_rows * N_ENVS // 2, *both_spaces, "cpu", N_ENVS)
-    copy(np.arange(n_rows // 2, n_rows), late)
+    _copy(ours, np.arange(n_rows // 2, n_rows), late)
     return {
         "stock": ours.stats()["stock_nbytes"] // (n_rows * N_ENVS),
         "extra": round(array_bytes(peer) / (len(rows) * N_ENVS), 1),
@@ -87,8 +111,10 @@ def curves(
         return out / key.replace("/", "-")
 
     def job(key: str, **options: Any) -> tuple[str, partial[Outcome]]:
-        game, _, seed = key.split("/")
+        game, name, seed = key.split("/")
         run = dataclasses.replace(base, game=game, seed=int(seed), **options)
+        if name == "lossy":
+            return key, partial(_train_lossy, run, folder(key), eval_games, folder(f"{game}/whole/{seed}"))
         return key, partial(_train, run, folder(key), eval_games)
 
     first = [f"{game}/whole/{seeds[0]}" for game in names]

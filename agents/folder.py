@@ -71,8 +71,8 @@ class RunFolder:
         seed = (run.seed + int(checkpoint.name.split("-")[1])) % 2**31
         options: dict[str, Any] = {"replay_buffer_class": None} if run.buffer == "stock" else {}  # SB3 chooses.
         agent = run.algorithm_class.load(checkpoint / "model.zip", run.make_env(seed, n_envs), seed=seed, **options)
-        if run.buffer == "compressed":
-            agent.replay_buffer = type(agent.replay_buffer).load(checkpoint / "replay.safetensors", agent.device)  # type: ignore[union-attr]
+        if isinstance(agent.replay_buffer, CompressedReplayBuffer):
+            agent.replay_buffer = agent.replay_buffer.load(checkpoint / "replay.safetensors", agent.device)
         else:
             agent.load_replay_buffer(checkpoint / "replay.pkl")
         assert agent.replay_buffer is not None

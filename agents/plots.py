@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.tables import Results
+from compressed_replay.cli.inspection import size_text
 
 from .sweep import Outcome
-from .tables import BUFFER_NAMES, LINK_NAMES, Estimate, link_groups, points, size_text
+from .tables import BUFFER_NAMES, LINK_NAMES, Estimate, link_groups, points
 
 
 def _panels(data: Results) -> tuple[Figure, dict[str, Axes]]:
@@ -51,7 +52,8 @@ def returns_by_memory(data: Results) -> Figure:
 
 def learning(data: Results) -> Figure:
     figure, panels = _panels(data)
-    runs = {(point.cell.game, point.cell.name): point for point in points(data)}
+    own = [point for point in points(data) if not all(outcome.get("stayed_exact") for outcome in point.outcomes)]
+    runs = {(point.cell.game, point.cell.name): point for point in own}
     for (game, name), (cell, outcomes, _) in runs.items():
         label = {"whole": "all transitions", "lossy": "all, with max_error"}.get(name)
         label = label or f"{BUFFER_NAMES[cell.buffer]} in {size_text(cell.budget)}"

@@ -8,7 +8,7 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
-from compressed_replay import CompressedReplayBuffer
+from compressed_replay import CompressedReplayBuffer, PrioritizedDQN, PrioritizedReplayBuffer
 from compressed_replay.atari import game_name, make_vec_env
 from compressed_replay.store.checks import whole_number
 
@@ -54,7 +54,7 @@ class Run:
     """small learns on one core; zoo is RL Zoo's, for a GPU; auto takes zoo if there is one."""
     bfloat16: bool = False
     """Run the small recipe's network in half precision: faster on CPUs with AVX512-BF16, far slower on others."""
-    buffer: Literal["compressed", "stock"] = "compressed"
+    buffer: Literal["compressed", "prioritized", "stock"] = "compressed"
     buffer_size: int | None = None
     """In transitions. By default the recipe's: 100,000 for RL Zoo's DQN, else 1,000,000."""
     max_bytes: str | None = None
@@ -68,6 +68,8 @@ class Run:
         if self.recipe == "auto":
             object.__setattr__(self, "recipe", "zoo" if torch.cuda.is_available() else "small")
         whole_number("steps", self.steps)
+        if self.buffer == "prioritized" and self.algorithm != "dqn":
+            raise ValueError("The prioritized buffer works with dqn only.")
         if self.buffer == "stock" and self.buffer_options:
             raise ValueError(f"The stock buffer has no {' or '.join(self.buffer_options)}. Set its buffer_size.")
 
@@ -78,7 +80,9 @@ class Run:
 
     @property
     def algorithm_class(self) -> type[Agent]:
-        return DQN if self.algorithm == "dqn" else QRDQN
+        if self.algorithm == "qrdqn":
+            return QRDQN
+        return PrioritizedDQN if self.buffer == "prioritized" else DQN
 
     @property
     def n_envs(self) -> int:
@@ -101,9 +105,9 @@ class Run:
             }
         if self.buffer_size is not None:
             options["buffer_size"] = self.buffer_size
-        if self.buffer == "compressed":
+        if self.buffer != "stock":
             returns = {"n_steps": options.pop("n_steps", 1), "gamma": _GAMMA}
-            options["replay_buffer_class"] = CompressedReplayBuffer
+            options["replay_buffer_class"] = CompressedReplayBuffer if self.buffer == "compressed" else PrioritizedReplayBuffer
             options["replay_buffer_kwargs"] = {**returns, **self.buffer_options, "seed": self.seed}
         agent = self.algorithm_class(
             "CnnPolicy", self.make_env(self.seed, n_envs), gamma=_GAMMA, seed=self.seed, **options

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.tables import Lines, Results
+from compressed_replay.cli.inspection import size_text
 
 from .grid import Cell, cells
 from .sweep import Outcome
@@ -58,10 +59,6 @@ def points(data: Results) -> list[Point]:
         )
         for group in groups.values()
     ]
-
-
-def size_text(nbytes: float) -> str:
-    return f"{nbytes / 1e9:.3g} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.3g} MB"
 
 
 def returns_table(data: Results) -> Lines:

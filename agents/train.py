@@ -136,6 +136,6 @@ def train(
     tracker = Tracker(folder, progress, run.steps, checkpoint_every)
     folder.record(settings)
     agent.set_logger(configure(str(out / "logs"), ["tensorboard"]))
-    more = learn(agent, run.steps, [tracker, *([BufferStatsCallback()] if run.buffer == "compressed" else [])])
+    more = learn(agent, run.steps, [tracker, *([BufferStatsCallback()] if run.buffer != "stock" else [])])
     agent.logger.close()
     return _finish(folder, agent, run, tracker.progress | more, eval_games)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import tyro
 
-from compressed_replay import CompressedReplayBuffer, random_play
-from compressed_replay.projection import Projector
+from compressed_replay import CompressedReplayBuffer
+from compressed_replay.cli import random_play
+from compressed_replay.cli.projection import Projector
 
 from . import results
 from .streams import recorded
@@ -56,7 +57,3 @@ def _unseen(game: str, steps: int, size: int, bound: float) -> dict[str, float]:
         if step < steps:
             projector.add(*transition)
     return _ratios(projector, [buffer.nbytes for buffer in buffers])
-
-
-if __name__ == "__main__":
-    tyro.cli(estimates)

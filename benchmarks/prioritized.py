@@ -57,7 +57,3 @@ def _measured(game: str, size: int) -> dict[str, Any]:
                 seconds += time.process_time() - start
             turns[name].append(seconds / _UPDATES_A_TURN * 1e6)
     return {"nbytes": nbytes, "sample_us": {name: round(statistics.median(each), 1) for name, each in turns.items()}}
-
-
-if __name__ == "__main__":
-    tyro.cli(prioritized)

@@ -40,6 +40,7 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
     :param epsilon: keeps a transition of priority 0 from never being sampled again.
     """
 
+    __module__ = "compressed_replay"  # Pickles name the class by its public path.
     _kind = "prioritized replay buffer"
     _more_options = ("alpha", "epsilon")
 

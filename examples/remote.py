@@ -3,9 +3,9 @@
 On other machines, give both ends the learner's address and their credentials: see docs/remote.md.
 """
 
-import argparse
 import multiprocessing
 
+import tyro
 from stable_baselines3 import DQN
 
 from compressed_replay import CompressedReplayBuffer
@@ -22,10 +22,7 @@ def act(address: str, seed: int) -> None:
     print(Actor(make_model(seed), address).run())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=5000)
-    steps = parser.parse_args().steps
+def main(steps: int = 5000) -> None:
     with Learner(make_model(0), "127.0.0.1:0") as learner:
         context = multiprocessing.get_context("spawn")
         actors = [context.Process(target=act, args=(learner.address, seed), daemon=True) for seed in (1, 2)]
@@ -38,4 +35,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    tyro.cli(main)

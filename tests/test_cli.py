@@ -10,10 +10,10 @@ import pytest
 from gymnasium import spaces
 from PIL import Image
 
-from compressed_replay import CompressedReplayBuffer, StreamMemory, inspection, random_play
-from compressed_replay.cli import main
-from compressed_replay.prioritized import PrioritizedReplayBuffer
-from compressed_replay.projection import Projector
+from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory
+from compressed_replay.cli import inspection, random_play
+from compressed_replay.cli.commands import main
+from compressed_replay.cli.projection import Projector
 
 from .streams import ACTIONS, ATARI, atari, fill, synthetic
 

@@ -1,5 +1,6 @@
 """Each example runs from its command line for a few hundred steps, and fills its buffer properly."""
 
+import ast
 import os
 import pickle
 import runpy
@@ -58,3 +59,10 @@ def test_sac_from_pixels():
     assert buffer.sample(2).observations["camera"].shape == (2, 9, 48, 48)
     assert np.ptp(buffer.observations["camera"][10:200, 0], axis=0).max() > 100
     assert buffer.timeouts[199, 0] == 1
+
+
+def test_a_learner_and_two_actors():
+    command = [sys.executable, ROOT / "examples" / "remote.py", "--steps", "520"]
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    printed = subprocess.run(command, env=variables, check=True, timeout=600, capture_output=True, text=True).stdout
+    assert ast.literal_eval(printed.splitlines()[-1])["transitions"] >= 520

@@ -16,9 +16,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
-from compressed_replay import CompressedReplayBuffer, DamagedError
-from compressed_replay.prioritized import PrioritizedReplayBuffer
-from compressed_replay.prioritized_dqn import PrioritizedDQN
+from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedDQN, PrioritizedReplayBuffer
 from compressed_replay.store import files
 
 from .streams import ACTIONS, ATARI, assert_identical, atari, fill, synthetic

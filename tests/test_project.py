@@ -16,7 +16,7 @@ def layer(module):
     return LAYERS.index(module if module in LAYERS else "buffer")
 
 
-@pytest.mark.parametrize("page", ["usage", "lossy", "budgets"])
+@pytest.mark.parametrize("page", ["usage", "lossy", "budgets", "prioritized", "progressive", "remote"])
 def test_snippets_run(page, tmp_path, monkeypatch):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
     assert snippets

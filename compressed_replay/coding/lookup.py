@@ -17,7 +17,7 @@ STREAM, FIRST_STEP, COUNT, RECORDS, RECORD_BYTES, FIELDS = range(6)
 
 
 @helper
-def _last_at_most(values: Array, value: int) -> int:
+def last_at_most(values: Array, value: int) -> int:
     low, count = 0, len(values)
     while count > 1:
         half = count >> 1
@@ -44,7 +44,7 @@ def locate_in_ring(table: Array, rows: Array, streams: Array, n_streams: int, n_
     for i in range(len(rows)):
         step = n_steps - 1 - (n_steps - 1 - rows[i]) % n_rows
         if len(table) and step >= first_steps[0]:
-            segment = _last_at_most(first_steps, step) * n_streams + streams[i]
+            segment = last_at_most(first_steps, step) * n_streams + streams[i]
             places[i, 0], places[i, 1] = segment, step - table[segment, FIRST_STEP]
     return places
 
@@ -59,7 +59,7 @@ def locate_in_list(blocks: Array, starts: Array, positions: Array, n_transitions
     places = np.full((len(positions), 2), -1, np.int64)
     for i in range(len(positions)):
         if positions[i] < n_transitions:
-            block = _last_at_most(starts, positions[i])
+            block = last_at_most(starts, positions[i])
             offset, member = divmod(positions[i] - starts[block], blocks[block + 1] - blocks[block])
             places[i, 0], places[i, 1] = blocks[block] + member, offset
     return places

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .jit import helper, kernel
-from .lookup import _last_at_most
+from .lookup import last_at_most
 from .memory import Array
 
 FAN_OUT = 32
@@ -63,7 +63,7 @@ def carry_over(
 ) -> None:
     """Copy the codes of the segments that an older layout has too, and compute all sums."""
     for row in range(len(firsts) if len(old_firsts) else 0):
-        old = _last_at_most(old_firsts, firsts[row])
+        old = last_at_most(old_firsts, firsts[row])
         if old_firsts[old] == firsts[row]:
             source, target = old_codes[old_starts[old] : old_starts[old + 1]], codes[starts[row] : starts[row + 1]]
             for i in range(min(len(source), len(target))):
@@ -86,8 +86,8 @@ def fill_steps(
     """Give one code to every transition held whose step is from ``low`` up to ``high``."""
     if len(firsts) == 0:
         return
-    nearest_step = firsts[_last_at_most(firsts, (low + 1) * n_streams - 1)] // n_streams
-    for row in range(_last_at_most(firsts, nearest_step * n_streams), len(firsts)):
+    nearest_step = firsts[last_at_most(firsts, (low + 1) * n_streams - 1)] // n_streams
+    for row in range(last_at_most(firsts, nearest_step * n_streams), len(firsts)):
         first_step = firsts[row] // n_streams
         if first_step >= high:
             return
@@ -105,9 +105,9 @@ def set_masses(
     highest = 0
     for i in range(len(keys) if len(firsts) else 0):
         step, stream = divmod(keys[i], n_streams)
-        first_step = firsts[_last_at_most(firsts, (step + 1) * n_streams - 1)] // n_streams
+        first_step = firsts[last_at_most(firsts, (step + 1) * n_streams - 1)] // n_streams
         first = first_step * n_streams + stream
-        row = _last_at_most(firsts, first)
+        row = last_at_most(firsts, first)
         slot = starts[row] + step - first_step
         if firsts[row] == first and starts[row] <= slot < starts[row + 1] and codes[slot]:
             code = _code(masses[i])
@@ -144,7 +144,7 @@ def draw(
     places, keys, masses = np.empty((count, 2), np.int64), np.empty(count, np.int64), np.empty(count, np.float64)
     for i in range(count):
         slot = _descend(codes, sums, levels, (i + lots[i]) / count * sums[-1])
-        row = _last_at_most(starts, slot)
+        row = last_at_most(starts, slot)
         places[i, 0], places[i, 1] = row, slot - starts[row]
         keys[i], masses[i] = firsts[row] + places[i, 1] * n_streams, _mass(codes[slot])
     return places, keys, masses

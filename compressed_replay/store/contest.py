@@ -7,7 +7,7 @@ from ..codecs.base import n_frames
 from ..codecs.tiles import Codebook
 from .segment import Format, Shelf
 
-_LEAST_GAIN = 0.8  # Of the exact bytes. Above it, loss is not worth having.
+LEAST_GAIN = 0.8  # Of the exact bytes. Above it, loss is not worth having.
 _SURE_GAIN = 0.5  # Of an exact track's own bytes, which no later learning would make up.
 _MEMORY_FRAMES = 8192
 
@@ -37,11 +37,11 @@ class Contest:
         """The most that a neural track may take to replace this exact one."""
         codebook = format_.decoder
         if not isinstance(codebook, Codebook):
-            return int(_LEAST_GAIN * len(track))
+            return int(LEAST_GAIN * len(track))
         if not self.winning_rate:
             return int(_SURE_GAIN * len(track))
         sharers = codebook.n_written if codebook.learner else shelf.live_frames[format_]
-        return int(_LEAST_GAIN * (len(track) + codebook.sizes().total() * n_frames(track) / max(sharers, 1)))
+        return int(LEAST_GAIN * (len(track) + codebook.sizes().total() * n_frames(track) / max(sharers, 1)))
 
     def score(self, format_: Format, track: bytes, neural_bytes: int, life: CodebookLife) -> bool:
         """Count a segment's sizes both ways. Return whether the neural levels have just won."""
@@ -57,6 +57,6 @@ class Contest:
         # On Atari, a codebook's whole cost a frame falls about as the square root of its age.
         size, written = codebook.sizes().total(), max(codebook.n_written, 1)
         maturity = min(max(written / life.frames, size / life.size), 1.0) if codebook.learner else 1.0
-        if self.neural_rate < _LEAST_GAIN * (self.track_rate + size / written) * maturity**0.5:
+        if self.neural_rate < LEAST_GAIN * (self.track_rate + size / written) * maturity**0.5:
             self.winning_rate = self.neural_rate
         return bool(self.winning_rate)

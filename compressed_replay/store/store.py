@@ -31,7 +31,7 @@ from .settings import Settings
 _REBUILT_FRAMES = 1 << 16
 _SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
 _NEARLY_FULL = 0.96
-_MATURE_FRAMES = 100_000
+MATURE_FRAMES = 100_000
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
 
 
@@ -72,7 +72,7 @@ class Store:
             Field(shape, dtype, self._limits.allowance_bytes, retries) for shape, dtype in self.schema.fields
         ]
         aqm, seed = self.settings.aqm, self.settings.seed
-        life = CodebookLife(min(self.capacity, _MATURE_FRAMES), (self.settings.max_bytes or UNLIMITED) // 2)
+        life = CodebookLife(min(self.capacity, MATURE_FRAMES), (self.settings.max_bytes or UNLIMITED) // 2)
         self.ladders = [Ladder(i, aqm, each, seed, life) for i, each in enumerate(self._criteria) if each]
         self.upkeep = upkeep.Upkeep(learns=bool(self.ladders))
         self.budget_reached = False

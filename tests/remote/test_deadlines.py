@@ -80,6 +80,7 @@ def test_every_clip_is_stored_whole_or_counted_as_dropped(squeezed):
     assert len(ticks) == 32 * (stats["clips_exact"] + stats["clips_progressive"])
     assert np.array_equal(learner.model.replay_buffer.actions[: len(ticks), 0, 0], np.array(ticks) % 3)
     assert 1 <= stats["mean_channels"] <= 8
+    assert learner.model.replay_buffer.stats()["progressive_frames"] >= 33 * stats["clips_progressive"]
 
 
 def test_cut_clips_show_their_own_frames_and_exact_ones_are_exact(squeezed):

@@ -14,7 +14,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.logger import configure
 
 from benchmarks.link import ShapedLink
-from compressed_replay import CompressedReplayBuffer
+from compressed_replay import CompressedReplayBuffer, PrioritizedDQN
 from compressed_replay.remote import Actor, Learner, Uplink
 
 from ..streams import ACTIONS, ATARI, assert_identical, atari, fill, synthetic, twins
@@ -78,6 +78,14 @@ def test_a_small_buffer_keeps_right_transitions_of_several_actors(options):
         learn_beside(learner, *runs)
     assert learner.stats()["transitions"] == 2100
     assert 400 < len(stored_ticks(learner.model.replay_buffer)) <= 500
+
+
+def test_a_prioritised_learner_samples_what_actors_send():
+    agent = PrioritizedDQN("MlpPolicy", Ticker(), buffer_size=150, learning_starts=50, policy_kwargs={"net_arch": []})
+    with listening(model=agent) as learner:
+        learn_beside(learner, sending(learner.address, range(1, 301), clip_steps=30))
+    assert agent._n_updates > 0
+    assert set(agent.replay_buffer.sample(500).rewards.ravel().tolist()) <= set(stored_ticks(agent.replay_buffer))
 
 
 def test_a_clip_in_another_layout_than_the_buffers_is_stored_right():

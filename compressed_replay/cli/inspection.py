@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .buffer import CompressedReplayBuffer
-from .codecs.aqm.images import planes_of
-from .coding.memory import Array
-from .prioritized import PrioritizedReplayBuffer
+from ..buffer import CompressedReplayBuffer
+from ..codecs.aqm.images import planes_of
+from ..coding.memory import Array
+from ..prioritized import PrioritizedReplayBuffer
 from .sheets import Cell
-from .store import files
-from .store.layout import Layout
-from .store.reader import NOWHERE
-from .store.settings import Settings
-from .store.store import Store
-from .stored import Stored
-from .stream_memory import StreamMemory
+from ..store import files
+from ..store.layout import Layout
+from ..store.reader import NOWHERE
+from ..store.settings import Settings
+from ..store.store import Store
+from ..stored import Stored
+from ..stream_memory import StreamMemory
 
 _KINDS: dict[str, type[Stored]] = {
     kind._kind: kind for kind in (CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory)
@@ -70,6 +70,7 @@ def describe(saved: Stored) -> dict[str, str]:
         lines["of which"] = ", ".join(f"{name.replace('_', ' ')} {size_text(size)}" for name, size in parts.items())
         levels = enumerate(stats["frames_by_level"])
         lines["frames"] = ", ".join(f"{n:,} at level {level}" if level else f"{n:,} exact" for level, n in levels)
+        lines["frames"] += f", {stats['progressive_frames']:,} progressive" if "progressive_frames" in stats else ""
         batches = np.array_split(np.arange(count), 1 + count // _BATCH_RECORDS)
         records = np.concatenate([store.reader().records(_places(store, batch)) for batch in batches])
         columns = store.schema.structured(records)

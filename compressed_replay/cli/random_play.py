@@ -12,7 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 try:
-    from . import atari
+    from .. import atari
 except ImportError:
     atari = None  # type: ignore[assignment]
 

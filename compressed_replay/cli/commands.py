@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from . import inspection, random_play, sheets
 from .projection import Projection, Projector
-from .store.checks import real_number, whole_number
+from ..remote import make_credentials
+from ..store.checks import real_number, whole_number
 
 Count = Annotated[float, tyro.conf.arg(metavar="N")]  # A float, so that 1e6 will do.
 
@@ -99,13 +100,23 @@ def inspect(
         print("It holds no images, so there is no sheet.")
 
 
+def credentials(folder: Path, /) -> None:
+    """Make the files with which a learner and its actors on other machines know each other.
+
+    Args:
+        folder: Where to write learner.pem and actor.pem.
+    """
+    learner, actor = make_credentials(folder)
+    print(f"Keep {learner} with the learner, and copy {actor} to each actor. Both are secrets.")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    commands: dict[str, Any] = {"estimate": estimate, "inspect": inspect}
+    commands: dict[str, Any] = {"estimate": estimate, "inspect": inspect, "credentials": credentials}
     try:
         tyro.extras.subcommand_cli_from_dict(
             commands,
             prog="compressed-replay",
-            description="Estimate a replay buffer's memory, or look inside a saved one.",
+            description="Estimate a replay buffer's memory, look inside a saved one, or make credentials for actors.",
             args=arguments,
             config=(tyro.conf.FlagCreatePairsOff,),
         )

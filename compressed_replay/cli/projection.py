@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .buffer import CompressedReplayBuffer
-from .codecs.base import Decoder
-from .codecs.tiles import Codebook
-from .store.contest import _LEAST_GAIN
-from .store.store import _MATURE_FRAMES, Store
+from ..buffer import CompressedReplayBuffer
+from ..codecs.base import Decoder
+from ..codecs.tiles import Codebook
+from ..store.contest import LEAST_GAIN
+from ..store.store import MATURE_FRAMES, Store
 
 # Powers of a codebook's age, fitted to ten Atari games: of its size, and of its codes' mean size.
 _CODEBOOK_GROWTH, _CODES_GROWTH = 0.5, -0.07
@@ -94,10 +94,10 @@ class Projector:
         """SB3's buffer, the exact one, then the lossy ones. Call it once, after the last ``add``."""
         size, exact = self._exact.buffer_size, Trend.of(self._exact._store)
         rows = [Projection("SB3", self._exact._plain_bytes * size), Projection("exact", exact.nbytes_at(size))]
-        mature = max(min(size, _MATURE_FRAMES), self.n_steps)  # The age at which a store weighs loss against it.
+        mature = max(min(size, MATURE_FRAMES), self.n_steps)  # The age at which a store weighs loss against it.
         for name, buffer in self._lossy.items():
             lossy = Trend.of(buffer._store)
-            if lossy.nbytes_at(mature) - lossy.model_bytes < _LEAST_GAIN * exact.nbytes_at(mature):
+            if lossy.nbytes_at(mature) - lossy.model_bytes < LEAST_GAIN * exact.nbytes_at(mature):
                 rows.append(Projection(name, lossy.nbytes_at(size)))
             else:
                 rows.append(Projection(name, rows[1].nbytes + lossy.model_bytes, "saves too little: stays exact"))
