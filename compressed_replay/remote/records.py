@@ -1,5 +1,7 @@
 """A clip's actions, rewards, dones and links as bytes, and the checks that keep bad ones out of a buffer."""
 
+import math
+
 import numpy as np
 from gymnasium import spaces
 
@@ -34,14 +36,14 @@ def check_links(schema: Schema, records: Array, field: int, depth: int, n_frames
 
 def fault_of(schema: Schema, records: Array, action_space: Space) -> str | None:
     """What would break or poison training, if anything."""
-    columns = schema.structured(records)
-    actions = columns["actions"]
+    columns = schema.structured(records)  # As lists below: for an actor's one step, numpy's calls cost too much.
+    actions = columns["actions"].ravel().tolist()
     if isinstance(action_space, spaces.Discrete):
         first = int(action_space.start)
-        if not first <= actions.min() <= actions.max() < first + int(action_space.n):
+        if not first <= min(actions) <= max(actions) < first + int(action_space.n):
             return f"an action is outside {action_space}"
-    if not (np.isfinite(actions).all() and np.isfinite(columns["rewards"]).all()):
+    if not math.isfinite(sum(actions) + sum(columns["rewards"].tolist())):
         return "an action or a reward is not a finite number"
-    if not all(((columns[name] == 0) | (columns[name] == 1)).all() for name in ("dones", "timeouts")):
+    if not {*columns["dones"].tolist(), *columns["timeouts"].tolist()} <= {0, 1}:
         return "a done or a timeout is neither 0 nor 1"
     return None

@@ -61,7 +61,7 @@ class Uplink:
         schema, self._action_space, self._network = self._signature.schema, action_space, network
         check_schema(schema, deadline is not None)
         clip_steps = (256 if deadline is None else 64) if clip_steps is None else clip_steps
-        self._cutter = Cutter(schema, n_envs, whole_number("clip_steps", clip_steps, most=MAX_CLIP_STEPS))
+        self._cutter = Cutter(schema, n_envs, whole_number("clip_steps", clip_steps, most=MAX_CLIP_STEPS), self._check)
 
         self.finished = False  # Whether the learner has said that it needs no more.
         self._changed = threading.Condition()
@@ -147,10 +147,11 @@ class Uplink:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self.close(flush=error is None)
 
+    def _check(self, step: Array) -> None:
+        if fault := records.fault_of(self._signature.schema, step, self._action_space):
+            raise ValueError(f"Cannot send this step: {fault}.")
+
     def _offer(self, clips: list[Clip]) -> None:
-        for clip in clips:
-            if fault := records.fault_of(self._signature.schema, clip.records, self._action_space):
-                raise ValueError(f"Cannot send the last {len(clip.records)} steps: {fault}.")
         self._n_cut += len(clips)
         episodes, self._episodes = self._episodes, []
         self._thread.call(self._client.offer, clips, time.monotonic(), episodes)

@@ -198,6 +198,19 @@ def test_actors_die_and_join_and_the_learner_restarts_from_a_checkpoint(tmp_path
         assert set(np.diff(own).tolist()) == {1, 2}  # A reset skips one tick; a lost clip would skip fifty.
 
 
+def test_a_bad_step_is_refused_and_costs_no_other():
+    def act():
+        with Uplink(*SPACES, learner.address) as link:
+            send(link, range(1, 20))
+            with pytest.raises(ValueError, match="not a finite number"):
+                link.add(*[np.zeros((1, 2, 32, 32), np.uint8)] * 2, np.array([0]), [np.nan], [False], [{}])
+            send(link, range(20, 40))
+
+    with listening() as learner:
+        learn_beside(learner, act)
+    assert stored_ticks(learner.model.replay_buffer) == list(range(1, 40))
+
+
 def test_bad_settings_are_named():
     with pytest.raises(TypeError, match="replay_buffer_class"):
         Learner(DQN("MlpPolicy", Ticker(), buffer_size=10))
@@ -205,10 +218,7 @@ def test_bad_settings_are_named():
         Uplink(spaces.Box(0, 1, (4,)), ACTIONS, deadline=1)
     with pytest.raises(ValueError, match="the limit is"):
         Uplink(spaces.Box(0, 255, (3000, 3000), np.uint8), ACTIONS)
-    with listening() as learner:
-        with pytest.raises(ValueError, match="not a finite number"), Uplink(*SPACES, learner.address) as link:
-            link.add(*[np.zeros((1, 2, 32, 32), np.uint8)] * 2, np.array([0]), [np.nan], [False], [{}])
-        with pytest.raises(OSError, match="in use"):
-            listening(address=learner.address)
+    with listening() as learner, pytest.raises(OSError, match="in use"):
+        listening(address=learner.address)
     with pytest.raises(ConnectionError, match="No learner at"):
         sending(learner.address, range(5), patience=0.2)()
