@@ -1,7 +1,7 @@
 """Recorded random play, replayed as the arguments that SB3 gives to ``add``."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.coding.memory import Array
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
+Policy = Callable[[Array], int]  # From a batch of one observation to an action.
 
+EXPLORATION = 0.05
 CACHE = Path(os.environ.get("COMPRESSED_REPLAY_RECORDINGS", "runs/recordings"))
 
 
@@ -73,8 +75,8 @@ def _make(source: str) -> VecEnv:
     return make_vec_env(source)
 
 
-def play(source: str, n_steps: int) -> Recording:
-    """Play at random.
+def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
+    """Play at random, or by a policy with a random action in every twenty.
 
     :param source: ``CarRacing``; a game, under SB3's Atari wrappers; ``GAME-rgb``, at 210x160 in
         colour; or ``GAME-noisy``, wrapped and with uniform noise of up to 2 added.
@@ -86,11 +88,14 @@ def play(source: str, n_steps: int) -> Recording:
         frame = obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
         return (frame + rng.integers(-2, 3, frame.shape)).clip(0, 255) if source.endswith("-noisy") else frame
 
-    first = newest(np.asarray(env.reset())[0])
+    obs, explores = env.reset(), np.random.default_rng(2).random(n_steps) < EXPLORATION
+    first = newest(np.asarray(obs)[0])
     frames = np.empty((n_steps + n_steps // 4 + 9, *first.shape), np.uint8)
     rewards, dones = np.zeros(n_steps, np.float32), np.zeros(n_steps, bool)
     frames[0], count = first, 1
     for step in range(n_steps):
+        if policy and not explores[step]:
+            actions[step] = policy(np.asarray(obs))
         obs, (rewards[step],), (dones[step],), (info,) = env.step(actions[step, None])
         for each in [info["terminal_observation"], *obs] if dones[step] else obs:
             frames[count], count = newest(each), count + 1
@@ -98,16 +103,18 @@ def play(source: str, n_steps: int) -> Recording:
     return Recording(frames[:count], actions, rewards, dones)
 
 
-def recorded(game: str, n_steps: int) -> Recording:
-    """``play`` for at least ``n_steps``, cached on disk. A longer recording starts with the shorter ones."""
-    lengths = [
-        int(path.name[len(game) + 1 :]) for path in CACHE.glob(f"{game}-*[0-9]") if path.name[len(game) + 1 :].isdigit()
-    ]
-    folder = CACHE / f"{game}-{min((length for length in lengths if length >= n_steps), default=n_steps)}"
+def recorded(game: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Recording:
+    """``play`` for at least ``n_steps``, cached on disk. A longer recording starts with the shorter ones.
+
+    :param player: a name that no other policy has, and the policy.
+    """
+    title, policy = (f"{game}-by-{player[0]}", player[1]) if player else (game, None)
+    lengths = [int(end) for path in CACHE.glob(f"{title}-*") if (end := path.name[len(title) + 1 :]).isdigit()]
+    folder = CACHE / f"{title}-{min((length for length in lengths if length >= n_steps), default=n_steps)}"
     if not folder.exists():
         partial = folder.with_suffix(".partial")
         partial.mkdir(parents=True, exist_ok=True)
-        for name, array in vars(play(game, n_steps)).items():
+        for name, array in vars(play(game, n_steps, policy)).items():
             np.save(partial / name, array)
         partial.rename(folder)
     return Recording(**{file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")})

@@ -19,6 +19,7 @@ from .store import files
 from .store.checks import real_number, whole_number
 
 _KIND = "ProgressiveCodec"
+_WORD_BYTES = 48_000
 
 
 class ProgressiveCodec:
@@ -45,6 +46,7 @@ class ProgressiveCodec:
         history: int | None = None,
         start: "ProgressiveCodec | None" = None,
         channels: int | None = None,
+        word_bytes: int | None = None,
         taildrop: bool = True,
         seed: int = 0,
         stop: threading.Event | None = None,
@@ -61,6 +63,8 @@ class ProgressiveCodec:
             with an ``observation_space``, such as SB3's ``q_net``, gets stacks in that shape and needs no history.
         :param start: a codec to go on from. It is not changed, and its background is kept.
         :param channels: 1 to 8. By default 8, or as many as ``start`` has.
+        :param word_bytes: the most that the first channel's words may add to the encoder, deflated; by default
+            48,000. With 0, or one channel, every channel is a feature of the network, as in the paper.
         :param taildrop: if false, train for whole clips only, as a fixed-rate autoencoder.
         :param stop: once it is set, return the codec as trained so far.
         """
@@ -72,14 +76,19 @@ class ProgressiveCodec:
             raise ValueError("history and temperature describe a teacher, but none was given.")
         if start is not None and not isinstance(start, ProgressiveCodec):
             raise TypeError(f"start must be a ProgressiveCodec, not {type(start).__name__}.")
-        if start and channels not in (None, start.n_channels):
-            raise ValueError(f"channels is {channels}, but the codec to start from has {start.n_channels}.")
-        footage = _footage(frames, start)
+        if start:
+            _check_same_channels(start, channels, word_bytes)
+        word_bytes = _WORD_BYTES if word_bytes is None else whole_number("word_bytes", word_bytes, least=0)
+        n_channels = start.n_channels if start else channels or MAX_CHANNELS
+        n_features = start.decoder.encoder.n_features if start else max(n_channels - bool(word_bytes), 1)
+        footage, rng, stop = _footage(frames, start), np.random.default_rng(seed), stop or threading.Event()
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             guide = None if teacher is None else Teacher(teacher, footage, history, temperature)
-            training = Training(footage, start.decoder if start else channels or MAX_CHANNELS, taildrop, seed)
+            if n_features < n_channels:
+                footage.fit_words(word_bytes, rng, stop)
+            training = Training(footage, start.decoder if start else n_features, taildrop, rng)
             training.run(steps, guide, stop)
-            return cls(training.codec())
+            return cls(training.codec(n_channels))
 
     @property
     def n_channels(self) -> int:
@@ -127,10 +136,20 @@ class ProgressiveCodec:
             return cls.from_state(state)
 
 
+def _check_same_channels(start: ProgressiveCodec, channels: int | None, word_bytes: int | None) -> None:
+    if channels not in (None, start.n_channels):
+        raise ValueError(f"channels is {channels}, but the codec to start from has {start.n_channels}.")
+    has_words = start.decoder.encoder.n_features < start.n_channels
+    if word_bytes is not None and bool(word_bytes) != has_words:
+        raise ValueError(
+            f"word_bytes is {word_bytes}, but the codec to start from has {'' if has_words else 'no '}words."
+        )
+
+
 def _footage(frames: Any, start: ProgressiveCodec | None) -> Footage:
     given = frames if isinstance(frames, list | tuple) else [frames]
     runs = [run for run in map(np.asarray, given) if run.shape[:1] != (0,)]
     if not runs:
         raise ValueError("There are no frames to fit the codec to.")
     grid = start.decoder.encoder.grid if start else Grid(runs[0].shape[1:])
-    return Footage(grid, [grid.flat(run) for run in runs], start.decoder.encoder.background if start else None)
+    return Footage(grid, [grid.flat(run) for run in runs], start.decoder.encoder.words if start else None)

@@ -50,20 +50,20 @@ def _lowest(bits: int) -> int:
 def _read_channel(cursor: Cursor, data: Array, tables: Array, frame: int, channel: int) -> None:
     spans, readers, now, before, sets = cursor
     state, at, end = readers[channel, _STATE], readers[channel, _AT], spans[channel, 1]
-    for word in range(sets.shape[1]):
-        expected, changed = sets[channel, word] | sets[_MOVED, word], 0
+    for part in range(sets.shape[1]):
+        expected, changed = sets[channel, part] | sets[_MOVED, part], 0
         while expected:
             bit = _lowest(expected)
             expected &= expected - 1
-            cell = word * _SET_BITS + bit
+            cell = part * _SET_BITS + bit
             levels = load64(now, 8 * cell)
             level = clips.level_in(levels, channel)
             table = clips.level_table(channel, clips.situation(levels, load64(before, 8 * cell), channel), level)
             symbol, state, at = rans.read(data, state, at, end, tables, table)
             store64(now, 8 * cell, levels ^ ((level ^ clips.level_after(level, symbol)) & 255) << 8 * channel)
             changed |= int(symbol != 0) << bit
-        sets[channel, word] = changed
-        sets[_MOVED, word] |= changed
+        sets[channel, part] = changed
+        sets[_MOVED, part] |= changed
     cell = -1
     while True:
         gap, state, at = rans.read(data, state, at, end, tables, clips.gap_table(channel, frame, cell))
@@ -92,31 +92,39 @@ def _advance(cursor: Cursor, data: Array, tables: Array, frame: int, n_channels:
         for cell in range(len(now)):
             store8(now, 8 * cell + n_channels, 0)
             sets[_STALE, cell // _SET_BITS] |= 1 << cell % _SET_BITS
-    for word in range(sets.shape[1]):
-        sets[_STALE, word] |= sets[_MOVED, word]
-        sets[_MOVED, word] = 0
+    for part in range(sets.shape[1]):
+        sets[_STALE, part] |= sets[_MOVED, part]
+        sets[_MOVED, part] = 0
     return n_channels
 
 
 @helper
 def _paint(
-    cursor: Cursor, canvas: Array, patches: Array, strips: Array, layers: dense.Layers, units: Array, pixels: Array
+    cursor: Cursor,
+    canvas: Array,
+    strips: Array,
+    words: clips.WordTable,
+    layers: dense.Layers,
+    units: Array,
+    pixels: Array,
 ) -> None:
-    """Bring the canvas up to date, running the decoder on the cells that changed and are not at rest."""
-    _, _, now, _, sets = cursor
-    for word in range(sets.shape[1]):
-        stale, sets[_STALE, word] = sets[_STALE, word], 0
+    """Bring the canvas up to date. The network runs only for cells that changed and have a feature that is not 0."""
+    spans, _, now, _, sets = cursor
+    first_feature = len(spans) - layers[2][0]
+    for part in range(sets.shape[1]):
+        stale, sets[_STALE, part] = sets[_STALE, part], 0
         while stale:
-            cell = word * _SET_BITS + _lowest(stale)
+            cell = part * _SET_BITS + _lowest(stale)
             stale &= stale - 1
-            if now[cell]:
-                for channel in range(layers[2][0]):
-                    units[channel] = clips.level_in(now[cell], channel)
+            word_at = clips.word_of(words, cell, clips.level_in(now[cell], 0)) * len(pixels)
+            if now[cell] >> 8 * first_feature:
+                for feature in range(layers[2][0]):
+                    units[feature] = clips.level_in(now[cell], first_feature + feature)
                 outputs = dense.run(layers, cell, units)
                 for at in range(0, len(pixels), dense.LANES):
-                    dense.add_to_pixels(pixels, at, patches, cell * len(pixels) + at, units, outputs + at)
+                    dense.add_to_pixels(pixels, at, words[0], word_at + at, units, outputs + at)
             else:
-                copy_bytes(pixels, 0, patches, cell * len(pixels), len(pixels))
+                copy_bytes(pixels, 0, words[0], word_at, len(pixels))
             for strip in range(strips.shape[1]):
                 at, length = strips[cell, strip, OFFSET], strips[cell, strip, LENGTH]
                 if length == STRIP_BYTES:
@@ -128,14 +136,17 @@ def _paint(
 
 @kernel
 def read_clips(
-    requests: Array, out: Array, background: Array, patches: Array, strips: Array, layers: dense.Layers, tables: Array
+    requests: Array,
+    out: Array,
+    background: Array,
+    strips: Array,
+    words: clips.WordTable,
+    layers: dense.Layers,
+    tables: Array,
 ) -> bool:
-    """Serve requests from tracks whose groups are clips. Return whether the tracks were sound.
-
-    :param patches: the background's, uint8 (cells, pixels).
-    """
+    """Serve requests from tracks whose groups are clips. Return whether the tracks were sound."""
     depth, cursor = out.shape[1], _new_cursor(len(tables), len(strips))
-    canvas, pixels = background.copy(), patches[0].copy()
+    canvas, pixels = background.copy(), words[0][0].copy()
     units = np.zeros(dense.n_units(layers), np.float32)
     start = end = following = n_channels = offset = size = 0  # Of the open clip, whose next frame is ``following``.
     for row in range(len(requests)):
@@ -162,7 +173,7 @@ def read_clips(
             while following <= frame:
                 n_channels = _advance(cursor, data, tables, following - start, n_channels)
                 following += 1
-            _paint(cursor, canvas, patches, strips, layers, units, pixels)
+            _paint(cursor, canvas, strips, words, layers, units, pixels)
             tracks.deliver(
                 out, requests[row, tracks.SLOT] * depth + position, canvas, clips.is_blank(data, frame - start)
             )

@@ -5,8 +5,12 @@ import numpy as np
 from . import clips, dense, rans
 from .clips import LENGTH, OFFSET, STRIP_BYTES
 from .jit import helper, kernel
-from .memory import Array, copy_bytes, load8, load64, store16
+from .memory import Array, copy_bytes, load8, load64, store8, store16, store64
 from .rans import N_SYMBOLS
+
+# Levels that dither cost bytes and show little.
+_HOLD = 0.7  # A feature must be this far from its level to change it. Under 1, so that levels return to rest.
+_STAYING_EIGHTHS = 7  # A word must leave less than this much of the present one's error to replace it.
 
 
 @helper
@@ -30,17 +34,60 @@ def _all_zero(frame: Array) -> bool:
     return at == len(frame)
 
 
+@helper
+def _gather(frame: Array, strips: Array, cell: int, patch: Array) -> None:
+    for strip in range(strips.shape[1]):
+        at, length = strips[cell, strip, OFFSET], strips[cell, strip, LENGTH]
+        if length == STRIP_BYTES:
+            store64(patch, strip * STRIP_BYTES, load64(frame, at))
+        else:
+            for i in range(STRIP_BYTES):
+                store8(patch, strip * STRIP_BYTES + i, load8(frame, at + i) if i < length else 0)
+
+
+@helper
+def _distance(patch: Array, words: Array, word: int) -> int:
+    total = 0
+    for at in range(0, len(patch), dense.LANES):
+        total += dense.squared_distance(patch, at, words, word * len(patch) + at)
+    return total
+
+
+@helper
+def _nearest(patch: Array, words: clips.WordTable, cell: int, level: int) -> int:
+    """The level of the word for a patch. The present one stays unless another is clearly nearer."""
+    patches, starts = words
+    least = _distance(patch, patches, clips.word_of(words, cell, level)) * _STAYING_EIGHTHS >> 3
+    for word in range(starts[cell], starts[cell + 1] if least else 0):
+        distance = _distance(patch, patches, word)
+        if distance < least:
+            least, level = distance, word - starts[cell]
+    return clips.wrapped(level)
+
+
 @kernel
-def analyse(frames: Array, background: Array, strips: Array, layers: dense.Layers, hold: float) -> tuple[Array, Array]:
+def choose_words(patches: Array, words: clips.WordTable) -> Array:
+    """The words that the encoder would take for consecutive frames' patches, (frames, cells, pixels)."""
+    chosen, levels = np.empty(patches.shape[:2], np.int32), np.zeros(patches.shape[1], np.int64)
+    for frame in range(len(patches)):
+        for cell in range(len(levels)):
+            levels[cell] = _nearest(patches[frame, cell], words, cell, levels[cell])
+            chosen[frame, cell] = clips.word_of(words, cell, levels[cell])
+    return chosen
+
+
+@kernel
+def analyse(
+    frames: Array, background: Array, strips: Array, words: clips.WordTable, layers: dense.Layers, n_channels: int
+) -> tuple[Array, Array]:
     """Run the encoder on the patches that change.
 
-    :param hold: how far a feature must be from its cell's level to change it.
     :return: the levels, int8 (frames, cells, MAX_CHANNELS), and which frames are all zero. Those repeat the
         levels before them.
     """
     levels = np.zeros((len(frames), len(strips), clips.MAX_CHANNELS), np.int8)
     blank, units = np.zeros(len(frames), np.bool_), np.zeros(dense.n_units(layers), np.float32)
-    shown = -1
+    patch, last, first_feature = words[0][0].copy(), background, n_channels - layers[2][-1]
     for number in range(len(frames)):
         frame, now = frames[number], levels[number]
         if number:
@@ -49,22 +96,19 @@ def analyse(frames: Array, background: Array, strips: Array, layers: dense.Layer
         if blank[number]:
             continue
         for cell in range(len(strips)):
-            if not (
-                _differs(frame, background, strips, cell) if shown < 0 else _differs(frame, frames[shown], strips, cell)
-            ):
+            if not _differs(frame, last, strips, cell):
                 continue
-            for strip in range(strips.shape[1]):
-                at, length = strips[cell, strip, OFFSET], strips[cell, strip, LENGTH]
-                for i in range(STRIP_BYTES):
-                    units[strip * STRIP_BYTES + i] = (
-                        load8(frame, at + i) - load8(background, at + i) if i < length else 0
-                    )
-            features = dense.run(layers, cell, units)
-            for channel in range(layers[2][-1]):
-                feature = units[features + channel]
-                if abs(feature - now[cell, channel]) > hold:
-                    now[cell, channel] = np.rint(min(max(feature, clips.LOWEST), clips.HIGHEST))
-        shown = number
+            _gather(frame, strips, cell, patch)
+            if first_feature:
+                now[cell, 0] = _nearest(patch, words, cell, now[cell, 0])
+            word_at = clips.word_of(words, cell, now[cell, 0]) * len(patch)
+            for i in range(len(patch)):
+                units[i] = load8(patch, i) - load8(words[0], word_at + i)
+            features = dense.run(layers, cell, units) - first_feature
+            for channel in range(first_feature, n_channels):
+                if abs(units[features + channel] - now[cell, channel]) > _HOLD:
+                    now[cell, channel] = np.rint(min(max(units[features + channel], clips.LOWEST), clips.HIGHEST))
+        last = frame
     return levels, blank
 
 

@@ -1,7 +1,8 @@
 """The format of a progressive clip.
 
 A frame is a grid of *cells*, each a patch of 8x8 pixels, and a cell has a *level* from -32 to 31 in
-each channel. Level 0 is rest: a cell at rest in all channels shows the background.
+each channel. Level 0 is rest: a cell at rest in all channels shows the background. In a codec with
+words, the first channel's level picks one. The other levels are features of the network.
 
     tag          uint16, naming the codec
     frames       varint
@@ -32,6 +33,9 @@ MAX_VARINT_BYTES = 5
 OFFSET, LENGTH = range(2)
 STRIP_BYTES = 8
 
+# Words are uint8 (words, pixels), and where each cell's start among them. A cell's first word is its background.
+WordTable = tuple[Array, Array]
+
 # Symbols of gaps. Any other moves on by that many cells, to one that changes.
 END, SKIP = 0, N_SYMBOLS - 1
 
@@ -55,6 +59,13 @@ def level_in(levels: int, channel: int) -> int:
 
 
 @helper
+def word_of(words: WordTable, cell: int, level: int) -> int:
+    """The word that a level of the first channel picks. A level that the cell has no word for picks the background."""
+    word = words[1][cell] + (level & N_SYMBOLS - 1)
+    return word if word < words[1][cell + 1] else words[1][cell]
+
+
+@helper
 def situation(now: int, before: int, channel: int) -> int:
     """What the earlier channels say of an expected cell, whose levels were ``before``."""
     earlier = (1 << 8 * channel) - 1
@@ -74,6 +85,11 @@ def gap_table(channel: int, frame: int, last_cell: int) -> int:
 
 
 @helper
+def wrapped(level: int) -> int:
+    return (level - LOWEST & N_SYMBOLS - 1) + LOWEST
+
+
+@helper
 def _traded(symbol: int, level: int) -> int:
     to_rest = -level & N_SYMBOLS - 1
     return symbol ^ (to_rest ^ _TO_REST) * ((level != 0) & ((symbol == to_rest) | (symbol == _TO_REST)))
@@ -86,7 +102,7 @@ def symbol_between(level: int, following: int) -> int:
 
 @helper
 def level_after(level: int, symbol: int) -> int:
-    return (level + _traded(symbol, level) - LOWEST & N_SYMBOLS - 1) + LOWEST
+    return wrapped(level + _traded(symbol, level))
 
 
 @helper

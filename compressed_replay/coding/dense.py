@@ -90,6 +90,22 @@ def add_to_pixels(typing_context: Any, pixels: Any, at: Any, base: Any, base_at:
     return types.void(pixels, types.int64, base, types.int64, units, types.int64), generate
 
 
+@intrinsic
+def squared_distance(typing_context: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
+    """Between two runs of LANES uint8."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), LANES)
+        runs = [builder.load(lanes(context, builder, signature.args[i], args[i], args[i + 1]), align=1) for i in (0, 2)]
+        difference = builder.sub(*(builder.zext(run, wide) for run in runs))
+        add_up = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(wide.element, [wide]), f"llvm.vector.reduce.add.v{LANES}i32"
+        )
+        return builder.zext(builder.call(add_up, [builder.mul(difference, difference)]), _INT64)
+
+    return types.int64(first, types.int64, second, types.int64), generate
+
+
 @helper
 def n_units(layers: Layers) -> int:
     """The room that ``run`` needs."""

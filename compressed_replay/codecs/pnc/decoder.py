@@ -20,7 +20,7 @@ MAX_LOG_PRICE = 12.0
 class ProgressiveDecoder(Decoder):
     """Reads tracks in which each group is a clip as it was received. Immutable.
 
-    :param log_prices: float32 (channels,): what training charged for a bit. A later fit goes on from them.
+    :param log_prices: float32 (features,): what training charged for a bit. A later fit goes on from them.
     """
 
     kind = "progressive"
@@ -28,11 +28,10 @@ class ProgressiveDecoder(Decoder):
     def __init__(self, encoder: ProgressiveEncoder, network: Network, log_prices: Array) -> None:
         self.encoder, self.network, self.log_prices = encoder, network, log_prices
         self.frame_bytes = encoder.grid.frame_bytes
-        self._patches = encoder.grid.patches(encoder.background[None])[0]
 
     def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
         encoder = self.encoder
-        arrays = encoder.background, self._patches, encoder.grid.strips, self.network.layers, encoder.tables
+        arrays = encoder.words.background, encoder.grid.strips, encoder.words.table, self.network.layers, encoder.tables
         require(read_clips(requests, out, *arrays), "a track of clips is invalid")
 
     def check_clip(self, data: bytes) -> int:
@@ -44,7 +43,7 @@ class ProgressiveDecoder(Decoder):
         return outline(data)[0]
 
     def sizes(self) -> Counter[str]:
-        return Counter(model=self.encoder.nbytes + self.network.nbytes + self._patches.nbytes)
+        return Counter(model=self.encoder.nbytes + self.network.nbytes)
 
     def state(self) -> State:
         return {"encoder": self.encoder.state(), "network": self.network.state(), "log_prices": self.log_prices}
@@ -55,8 +54,8 @@ class ProgressiveDecoder(Decoder):
         with reading_state():
             encoder = ProgressiveEncoder.from_state(state["encoder"])
             grid = encoder.grid
-            network = Network.from_state(state["network"], grid.n_cells, encoder.n_channels, grid.n_pixels)
-            log_prices = checked(state["log_prices"], np.float32, encoder.n_channels)
+            network = Network.from_state(state["network"], grid.n_cells, encoder.n_features, grid.n_pixels)
+            log_prices = checked(state["log_prices"], np.float32, encoder.n_features)
         require((np.abs(log_prices) <= MAX_LOG_PRICE).all(), "a channel's price is out of range")
         return cls(encoder, network, log_prices)
 

@@ -10,10 +10,9 @@ import numpy as np
 from ...coding import clip_encoder, clips, rans
 from ...coding.memory import Array
 from ..base import DamagedError, State, checked, require
-from .grid import Grid
 from .network import Network, from_8_bits, to_8_bits
+from .words import Words
 
-_HOLD = 0.7  # A feature must be this far from its level to change it. Under 1, so that levels return to rest.
 _PRIOR_COUNTS = 16  # How many symbols' worth of its neighbours' statistics a table starts with.
 
 
@@ -22,20 +21,22 @@ class ProgressiveEncoder:
 
     def __init__(self, state: State) -> None:
         with reading_state():
-            background = state["background"]
-            background = checked(background, np.uint8, *background.shape)
-            self.grid = Grid(background.shape)
+            self.words = Words.from_state(state["words"])
+            self.grid = self.words.grid
             logs = checked(state["tables"], np.uint8, None, clips.N_TABLES, rans.N_SYMBOLS)
             sound = 1 <= len(logs) <= clips.MAX_CHANNELS and logs.max() <= rans.MAX_LOG_WEIGHT
             require(sound, "the entropy tables are impossible")
             *weights, biases = (from_8_bits(matrix) for matrix in state["matrices"])
+            self.n_features: int = weights[-1].shape[1]
             floats = {"weights": weights, "biases": biases}
-            self.network = Network.from_state(floats, self.grid.n_cells, self.grid.n_pixels, len(logs))
+            self.network = Network.from_state(floats, self.grid.n_cells, self.grid.n_pixels, self.n_features)
+            has_words = len(self.words.table[0]) > self.grid.n_cells
+            require(self.n_features and has_words <= len(logs) - self.n_features <= 1, "the channels do not add up")
             self._matrices = [
                 {name: matrix[name].copy() for name in ("multiples", "steps")} for matrix in state["matrices"]
             ]
-        self.background, self._logs, self.tables = background.reshape(-1), logs, rans.tables_of(logs)
-        content = [self.background, logs, *(matrix["multiples"] for matrix in self._matrices)]
+        self._logs, self.tables = logs, rans.tables_of(logs)
+        content = [self.words.table[0], logs, *(matrix["multiples"] for matrix in self._matrices)]
         self._tag = zlib.crc32(b"".join(array.tobytes() for array in content)) & 0xFFFF
 
     @classmethod
@@ -44,11 +45,11 @@ class ProgressiveEncoder:
         return cls(state)
 
     @classmethod
-    def tuned(cls, background: Array, network: Network, samples: Iterable[Array]) -> Self:
+    def tuned(cls, words: Words, network: Network, n_channels: int, samples: Iterable[Array]) -> Self:
         """An encoder with the network's weights in 8 bits, and tables that suit some clips."""
-        shape = network.weights[-1].shape[1], clips.N_TABLES, rans.N_SYMBOLS
+        shape = n_channels, clips.N_TABLES, rans.N_SYMBOLS
         matrices = [to_8_bits(matrix) for matrix in (*network.weights, network.biases)]
-        plain = cls({"background": background, "matrices": matrices, "tables": np.zeros(shape, np.uint8)})
+        plain = cls({"words": words.state(), "matrices": matrices, "tables": np.zeros(shape, np.uint8)})
         counts = np.zeros(shape)
         for clip in samples:
             counts += np.bincount(np.concatenate(plain._symbols(clip)[1]), minlength=counts.size).reshape(shape)
@@ -64,16 +65,12 @@ class ProgressiveEncoder:
 
     @property
     def nbytes(self) -> int:
-        arrays = [self.background, self._logs, self.tables, self.grid.sources, self.grid.strips]
+        arrays = [self._logs, self.tables, self.grid.sources, self.grid.strips]
         arrays += [array for matrix in self._matrices for array in matrix.values()]
-        return self.network.nbytes + sum(array.nbytes for array in arrays)
+        return self.words.nbytes + self.network.nbytes + sum(array.nbytes for array in arrays)
 
     def state(self) -> State:
-        return {
-            "background": self.background.reshape(self.frame_shape),
-            "matrices": self._matrices,
-            "tables": self._logs,
-        }
+        return {"words": self.words.state(), "matrices": self._matrices, "tables": self._logs}
 
     def encode(self, clip: Any) -> bytes:
         """Code consecutive frames, uint8 (1 to 4,096, *frame_shape), the most important bytes first."""
@@ -85,7 +82,8 @@ class ProgressiveEncoder:
         """Which frames are all zero, and each channel's entries."""
         if not 1 <= len(frames) <= clips.MAX_FRAMES:
             raise ValueError(f"A clip has from 1 to {clips.MAX_FRAMES:,} frames, not {len(frames):,}.")
-        levels, blank = clip_encoder.analyse(frames, self.background, self.grid.strips, self.network.layers, _HOLD)
+        arrays = self.words.background, self.grid.strips, self.words.table, self.network.layers
+        levels, blank = clip_encoder.analyse(frames, *arrays, self.n_channels)
         cells = levels.view(np.int64)[..., 0]
         return blank, [clip_encoder.entries_of(cells, channel) for channel in range(self.n_channels)]
 

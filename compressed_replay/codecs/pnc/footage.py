@@ -1,20 +1,25 @@
 """The frames that a codec is fitted to, and batches of them."""
 
+import itertools
+import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ...coding.clip_encoder import choose_words
 from ...coding.memory import Array
 from .grid import Grid
+from .words import Words
 
 CLIP_FRAMES = 36  # Training takes clips to be about this long.
 _MAX_SAMPLES = 256
 _BACKGROUND_FRAMES = 255
+_PART_CHANGES = 1 << 14
 
 
 class Changes(NamedTuple):
-    """Patches that differ from the frame before in their clip, as differences from the background."""
+    """Patches that differ from the frame before in their clip, less their words."""
 
     cells: Array
     patches: Array  # int16 (2, n, pixels): after the change, and before it.
@@ -22,23 +27,26 @@ class Changes(NamedTuple):
 
 
 class Footage:
-    """:param runs: of consecutive frames, uint8 (n, frame bytes)."""
+    """Frames, and what the words leave of them.
 
-    def __init__(self, grid: Grid, runs: Sequence[Array], background: Array | None) -> None:
+    :param runs: of consecutive frames, uint8 (n, frame bytes).
+    :param words: those to begin with. By default none, on the median frame as the background.
+    """
+
+    def __init__(self, grid: Grid, runs: Sequence[Array], words: Words | None) -> None:
         self.grid, self.frames = grid, np.concatenate(runs)
         self.run_lengths = np.array([len(run) for run in runs])
         self.shown: Array = np.asarray(self.frames.any(axis=1))
-        self.background = self._median() if background is None else background
         self._clips = [
             clip
             for run in np.split(np.arange(len(self.frames)), self.run_lengths.cumsum()[:-1])
             for clip in np.array_split(run, max(round(len(run) / CLIP_FRAMES), 1))
         ]
+        words = words or Words.none(grid, self._median())
         # The background comes last, so that -1 stands for it.
-        self.patches = grid.patches(np.concatenate([self.frames, self.background[None]]))
+        self._patches = grid.patches(np.concatenate([self.frames, words.background[None]]))
         self._changes = np.concatenate([self._changes_in(clip[self.shown[clip]]) for clip in self._clips])
-        if not len(self._changes):
-            self._changes = np.array([[-1, -1, 0, 1]])
+        self._use(words)
 
     def _median(self) -> Array:
         shown = np.flatnonzero(self.shown)
@@ -49,8 +57,8 @@ class Footage:
 
     def changed(self, frames: Array) -> Array:
         """Which cells differ from the frame before, or at first from the background: (..., frames, cells)."""
-        words = self.patches.view(np.int64)[np.insert(frames, 0, -1, axis=-1)]
-        return (words[..., 1:, :, :] != words[..., :-1, :, :]).any(axis=-1)
+        strips = self._patches.view(np.int64)[np.insert(frames, 0, -1, axis=-1)]
+        return (strips[..., 1:, :, :] != strips[..., :-1, :, :]).any(axis=-1)
 
     def _changes_in(self, frames: Array) -> Array:
         """Rows of (frame, frame before, cell, duration)."""
@@ -58,11 +66,27 @@ class Footage:
         ends = np.where(np.diff(cells, append=-1) == 0, np.roll(times, -1), len(frames))
         return np.stack([frames[times], np.append(-1, frames)[times], cells, ends - times], axis=1).astype(np.int32)
 
+    def fit_words(self, max_bytes: int, rng: np.random.Generator, stop: threading.Event) -> None:
+        frames, _, cells, durations = self._changes[np.argsort(self._changes[:, 2], kind="stable")].T
+        spans = itertools.pairwise(np.searchsorted(cells, np.arange(self.grid.n_cells + 1)))
+        histories = ((self._patches[frames[a:b], cell], durations[a:b]) for cell, (a, b) in enumerate(spans))
+        self._use(self.words.refitted(histories, max_bytes, rng, stop))
+
+    def _use(self, words: Words) -> None:
+        self.words, self._chosen = words, choose_words(self._patches, words.table)
+        parts = np.array_split(self._changes, len(self._changes) // _PART_CHANGES + 1)
+        left = [part[self.residuals(part.T[:2], part[:, 2]).any(axis=(0, 2))] for part in parts]
+        # Training needs something to draw, even if the words leave nothing.
+        self._left = np.concatenate([*left, np.array([[-1, -1, 0, 1]], np.int32)])
+
+    def word_patches(self, frames: Array, cells: Array) -> Array:
+        return self.words.table[0][self._chosen[frames, cells]]
+
     def residuals(self, frames: Array, cells: Array) -> Array:
-        return np.subtract(self.patches[frames, cells], self.patches[-1, cells], dtype=np.int16)
+        return np.subtract(self._patches[frames, cells], self.word_patches(frames, cells), dtype=np.int16)
 
     def draw_changes(self, count: int, rng: np.random.Generator) -> Changes:
-        rows = self._changes[rng.integers(len(self._changes), size=count)].T
+        rows = self._left[rng.integers(len(self._left), size=count)].T
         return Changes(rows[2].astype(np.int64), self.residuals(rows[:2], rows[2]), rows[3])
 
     def window_starts(self, length: int) -> Array:

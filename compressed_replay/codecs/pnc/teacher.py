@@ -103,6 +103,6 @@ def _input_layout(grid: Grid, space: Any, history: int | None) -> tuple[int, Cal
     if depth and fitting:
         return depth, lambda stacks: stacks.reshape(-1, depth, *grid.planes).permute(fitting[0]).reshape(-1, *shape)
     raise ValueError(
-        f"The teacher's observations, {space}, are not stacks of {history or 'some'} frames of shape {grid.frame_shape}. "
+        f"The teacher's observations, {space}, are not {history or 'some'} frames of shape {grid.frame_shape}. "
         "Wrap it in a function that takes (batch, history, *frame shape), and give history."
     )

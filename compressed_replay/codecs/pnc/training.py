@@ -17,15 +17,15 @@ from .teacher import Teacher
 
 _BATCH_CHANGES = 512
 _BATCH_WINDOWS, _WINDOW_STACKS = 8, 4
-_LEARNING_RATE = 6e-3
-_BIAS_RATE = 3.0  # Times the learning rate, since a cell's biases see few patches.
+_LEARNING_RATE = 8e-3
+_BIAS_RATE = 2.0  # Times the learning rate, since a cell's biases see few patches.
 _WARM_UP_STEPS = 30
 _DISTILLING_SHARE = 1 / 3
-_TEACHER_WEIGHT = 1.0
+_TEACHER_WEIGHT = 0.25
 # What each channel may spend on a patch that changes, as ``_bits`` reckons it.
 _BITS = np.array([1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5], np.float32)
 _FIRST_LOG_PRICE, _PRICE_STEP = -4.0, 0.02
-_DURATION_POWER = 0.5
+_DURATION_POWER = 1.0
 
 
 class _Relative:
@@ -42,9 +42,11 @@ class _Relative:
 
 
 class Training:
-    def __init__(self, footage: Footage, start: ProgressiveDecoder | int, taildrop: bool, seed: int) -> None:
-        """:param start: a codec to go on from, or the number of channels of a new one."""
-        self._footage, self._taildrop, self._rng = footage, taildrop, np.random.default_rng(seed)
+    def __init__(
+        self, footage: Footage, start: ProgressiveDecoder | int, taildrop: bool, rng: np.random.Generator
+    ) -> None:
+        """:param start: a codec to go on from, or the number of features of a new one."""
+        self._footage, self._taildrop, self._rng = footage, taildrop, rng
         if isinstance(start, int):
             self._model = Autoencoder.random(footage.grid, start, self._rng)
             self._log_prices = np.full(start, _FIRST_LOG_PRICE, np.float32)
@@ -59,9 +61,9 @@ class Training:
         self._inside = _floats(sources >= 0)
         self._pixel_places = torch.from_numpy(np.argsort(sources, axis=None)[-footage.grid.frame_bytes :])
 
-    def run(self, steps: int, teacher: Teacher | None, stop: threading.Event | None) -> None:
+    def run(self, steps: int, teacher: Teacher | None, stop: threading.Event) -> None:
         for step in range(steps):
-            if stop is not None and stop.is_set():
+            if stop.is_set():
                 return
             loss = self._reconstruction_loss()
             if teacher and step >= steps * (1 - _DISTILLING_SHARE):
@@ -71,9 +73,9 @@ class Training:
             for (optimiser, factor), gradient in zip(self._optimisers, gradients, strict=True):
                 optimiser.step(gradient.nan_to_num(0.0, 0.0, 0.0), factor * rate)
 
-    def codec(self) -> ProgressiveDecoder:
-        background = self._footage.background.reshape(self._footage.grid.frame_shape)
-        encoder = ProgressiveEncoder.tuned(background, self._model.encoder.frozen(), self._footage.samples())
+    def codec(self, n_channels: int) -> ProgressiveDecoder:
+        footage = self._footage
+        encoder = ProgressiveEncoder.tuned(footage.words, self._model.encoder.frozen(), n_channels, footage.samples())
         return ProgressiveDecoder(encoder, self._model.decoder.frozen(), self._log_prices)
 
     def _draw_prefixes(self, count: int) -> Array:
@@ -119,10 +121,16 @@ class Training:
         cells, patches = torch.from_numpy(places), footage.residuals(frames[windows, times], places)
         features = self._model.features(_floats(patches) / PIXEL_UNIT, cells)
         rebuilt = self._model.rebuilt(features, cells, self._prefixes[n_kept[windows]]) * PIXEL_UNIT
-        # Each cell shows its latest change, or row 0 before its first.
-        latest = np.maximum.accumulate(changed.cumsum().reshape(changed.shape) * changed, axis=1)
-        rows = torch.nn.functional.pad(rebuilt, (0, 0, 1, 0)).index_select(0, torch.from_numpy(latest.ravel()))
-        pixels = rows.view(*frames.shape, -1).index_select(2, self._pixel_places) + _floats(footage.background)
+        # Each cell shows its latest change, or the background before its first.
+        words, starts = footage.words.table
+        shown = torch.cat(
+            [_floats(words[starts[:-1]]), rebuilt + _floats(footage.word_patches(frames[windows, times], places))]
+        )
+        numbers = np.where(
+            changed, changed.cumsum().reshape(changed.shape) + changed.shape[2] - 1, np.arange(changed.shape[2])
+        )
+        rows = shown.index_select(0, torch.from_numpy(np.maximum.accumulate(numbers, axis=1).ravel()))
+        pixels = rows.view(*frames.shape, -1).index_select(2, self._pixel_places)
         return pixels.clamp(0, 255) * _floats(footage.shown[frames, None])
 
 
