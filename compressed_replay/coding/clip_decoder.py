@@ -120,7 +120,7 @@ def _paint(
             if now[cell] >> 8 * first_feature:
                 for feature in range(layers[2][0]):
                     units[feature] = clips.level_in(now[cell], first_feature + feature)
-                outputs = dense.run(layers, cell, units)
+                outputs = dense.run(layers, units)
                 for at in range(0, len(pixels), dense.LANES):
                     dense.add_to_pixels(pixels, at, words[0], word_at + at, units, outputs + at)
             else:

@@ -104,7 +104,7 @@ def analyse(
             word_at = clips.word_of(words, cell, now[cell, 0]) * len(patch)
             for i in range(len(patch)):
                 units[i] = load8(patch, i) - load8(words[0], word_at + i)
-            features = dense.run(layers, cell, units) - first_feature
+            features = dense.run(layers, units) - first_feature
             for channel in range(first_feature, n_channels):
                 if abs(units[features + channel] - now[cell, channel]) > _HOLD:
                     now[cell, channel] = np.rint(min(max(units[features + channel], clips.LOWEST), clips.HIGHEST))

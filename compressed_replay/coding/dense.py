@@ -2,7 +2,7 @@
 
 A network is a tuple of its weights, its biases and its widths (inputs first). The weights are
 float32 (rows, LANES): for each layer and each LANES of its outputs, a row for each input. The
-biases are float32 (cells, all hidden units). A hidden unit gives ``relu(sum + bias) - relu(bias)``
+biases are float32 (all hidden units,). A hidden unit gives ``relu(sum + bias) - relu(bias)``
 and the last layer is linear, so zeros give zeros.
 
 Sums run in a fixed order without fused multiplies, so every machine rounds them alike.
@@ -110,14 +110,14 @@ def squared_distance(typing_context: Any, first: Any, first_at: Any, second: Any
 def n_units(layers: Layers) -> int:
     """The room that ``run`` needs."""
     widths = layers[2]
-    return widths[0] + layers[1].shape[1] + widths[-1] + LANES
+    return widths[0] + len(layers[1]) + widths[-1] + LANES
 
 
 @helper
-def run(layers: Layers, cell: int, units: Array) -> int:
+def run(layers: Layers, units: Array) -> int:
     """Run a network on the inputs at the start of float32 ``units``. Return where in them its outputs start."""
     weights, biases, widths = layers
-    source, row, bias = 0, 0, cell * biases.shape[1]
+    source, row, bias = 0, 0, 0
     for layer in range(1, len(widths)):
         target = source + widths[layer - 1]
         for at in range(target, target + widths[layer], LANES):

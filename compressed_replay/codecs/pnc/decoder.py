@@ -53,8 +53,7 @@ class ProgressiveDecoder(Decoder):
         """From a state that may come from anywhere."""
         with reading_state():
             encoder = ProgressiveEncoder.from_state(state["encoder"])
-            grid = encoder.grid
-            network = Network.from_state(state["network"], grid.n_cells, encoder.n_features, grid.n_pixels)
+            network = Network.from_state(state["network"], encoder.n_features, encoder.grid.n_pixels)
             log_prices = checked(state["log_prices"], np.float32, encoder.n_features)
         require((np.abs(log_prices) <= MAX_LOG_PRICE).all(), "a channel's price is out of range")
         return cls(encoder, network, log_prices)

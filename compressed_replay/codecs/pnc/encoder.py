@@ -28,8 +28,8 @@ class ProgressiveEncoder:
             require(sound, "the entropy tables are impossible")
             *weights, biases = (from_8_bits(matrix) for matrix in state["matrices"])
             self.n_features: int = weights[-1].shape[1]
-            floats = {"weights": weights, "biases": biases}
-            self.network = Network.from_state(floats, self.grid.n_cells, self.grid.n_pixels, self.n_features)
+            floats = {"weights": weights, "biases": biases.ravel()}
+            self.network = Network.from_state(floats, self.grid.n_pixels, self.n_features)
             has_words = len(self.words.table[0]) > self.grid.n_cells
             require(self.n_features and has_words <= len(logs) - self.n_features <= 1, "the channels do not add up")
             self._matrices = [
@@ -45,14 +45,14 @@ class ProgressiveEncoder:
         return cls(state)
 
     @classmethod
-    def tuned(cls, words: Words, network: Network, n_channels: int, samples: Iterable[Array]) -> Self:
-        """An encoder with the network's weights in 8 bits, and tables that suit some clips."""
+    def tuned(cls, words: Words, network: Network, n_channels: int, samples: Iterable[tuple[Array, Words]]) -> Self:
+        """An encoder with the network's weights in 8 bits, and tables that suit clips coded with given words."""
         shape = n_channels, clips.N_TABLES, rans.N_SYMBOLS
-        matrices = [to_8_bits(matrix) for matrix in (*network.weights, network.biases)]
+        matrices = [to_8_bits(matrix) for matrix in (*network.weights, network.biases[:, None])]
         plain = cls({"words": words.state(), "matrices": matrices, "tables": np.zeros(shape, np.uint8)})
         counts = np.zeros(shape)
-        for clip in samples:
-            counts += np.bincount(np.concatenate(plain._symbols(clip)[1]), minlength=counts.size).reshape(shape)
+        for sample in samples:
+            counts += np.bincount(np.concatenate(plain._symbols(*sample)[1]), minlength=counts.size).reshape(shape)
         return cls({**plain.state(), "tables": rans.log_weights(_smoothed(counts))})
 
     @property
@@ -74,15 +74,15 @@ class ProgressiveEncoder:
 
     def encode(self, clip: Any) -> bytes:
         """Code consecutive frames, uint8 (1 to 4,096, *frame_shape), the most important bytes first."""
-        blank, channels = self._symbols(self.grid.flat(clip))
+        blank, channels = self._symbols(self.grid.flat(clip), self.words)
         streams = [clip_encoder.channel_of(entries, self.tables) for entries in channels]
         return b"".join([clip_encoder.header_of(self._tag, blank).data, *(stream.data for stream in streams)])
 
-    def _symbols(self, frames: Array) -> tuple[Array, list[Array]]:
+    def _symbols(self, frames: Array, words: Words) -> tuple[Array, list[Array]]:
         """Which frames are all zero, and each channel's entries."""
         if not 1 <= len(frames) <= clips.MAX_FRAMES:
             raise ValueError(f"A clip has from 1 to {clips.MAX_FRAMES:,} frames, not {len(frames):,}.")
-        arrays = self.words.background, self.grid.strips, self.words.table, self.network.layers
+        arrays = words.background, self.grid.strips, words.table, self.network.layers
         levels, blank = clip_encoder.analyse(frames, *arrays, self.n_channels)
         cells = levels.view(np.int64)[..., 0]
         return blank, [clip_encoder.entries_of(cells, channel) for channel in range(self.n_channels)]

@@ -15,6 +15,7 @@ from .words import Words
 CLIP_FRAMES = 36  # Training takes clips to be about this long.
 _MAX_SAMPLES = 256
 _BACKGROUND_FRAMES = 255
+_N_FOLDS, _OWN_SHARE = 4, 0.8
 _PART_CHANGES = 1 << 14
 
 
@@ -42,6 +43,7 @@ class Footage:
             for run in np.split(np.arange(len(self.frames)), self.run_lengths.cumsum()[:-1])
             for clip in np.array_split(run, max(round(len(run) / CLIP_FRAMES), 1))
         ]
+        self._folds = np.unique(np.arange(_N_FOLDS + 1) * len(self._clips) // _N_FOLDS).tolist()
         words = words or Words.none(grid, self._median())
         # The background comes last, so that -1 stands for it.
         self._patches = grid.patches(np.concatenate([self.frames, words.background[None]]))
@@ -73,7 +75,16 @@ class Footage:
         self._use(self.words.refitted(histories, max_bytes, rng, stop))
 
     def _use(self, words: Words) -> None:
+        """Words fit the frames that they came from better than they will fit later ones. To train the network
+        and the tables for later frames, each part of the footage does without the words that hardly any other uses.
+        """
         self.words, self._chosen = words, choose_words(self._patches, words.table)
+        parts = [np.concatenate(self._clips[a:b]) for a, b in itertools.pairwise(self._folds)]
+        uses = np.stack([np.bincount(self._chosen[part].ravel(), minlength=len(words.table[0])) for part in parts])
+        own = (uses > _OWN_SHARE * uses.sum(axis=0)) & (len(parts) > 1)
+        self._fold_words = [words.without(dropped) for dropped in own]
+        for part, others in zip(parts, self._fold_words, strict=True):
+            self._chosen[part] = choose_words(self._patches[part], others.table)
         parts = np.array_split(self._changes, len(self._changes) // _PART_CHANGES + 1)
         left = [part[self.residuals(part.T[:2], part[:, 2]).any(axis=(0, 2))] for part in parts]
         # Training needs something to draw, even if the words leave nothing.
@@ -94,6 +105,8 @@ class Footage:
         ends = np.repeat(self.run_lengths.cumsum(), self.run_lengths)
         return np.flatnonzero(np.arange(len(ends)) + length <= ends)
 
-    def samples(self) -> Iterator[Array]:
-        """Clips from all over the footage."""
-        return (self.frames[clip] for clip in self._clips[:: -(-len(self._clips) // _MAX_SAMPLES)])
+    def samples(self) -> Iterator[tuple[Array, Words]]:
+        """Clips from all over the footage, each with the words to try it with."""
+        for (first, end), words in zip(itertools.pairwise(self._folds), self._fold_words, strict=True):
+            for clip in self._clips[first : end : -(-len(self._clips) // _MAX_SAMPLES)]:
+                yield self.frames[clip], words

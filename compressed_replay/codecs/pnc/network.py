@@ -20,7 +20,7 @@ class Network:
     """See ``coding.dense``.
 
     :param weights: for each layer, float32 (inputs, outputs).
-    :param biases: float32 (cells, all hidden units).
+    :param biases: float32 (all hidden units,).
     """
 
     weights: list[Array]
@@ -41,7 +41,7 @@ class Network:
         return {"weights": self.weights, "biases": self.biases}
 
     @classmethod
-    def from_state(cls, state: State, n_cells: int, n_inputs: int, n_outputs: int) -> Self:
+    def from_state(cls, state: State, n_inputs: int, n_outputs: int) -> Self:
         require(2 <= len(state["weights"]) <= _MAX_LAYERS, "a network has an impossible number of layers")
         weights: list[Array] = []
         for matrix in state["weights"]:
@@ -50,7 +50,7 @@ class Network:
         require(
             last == n_outputs and all(width and width % LANES == 0 for width in hidden), "a layer has a wrong width"
         )
-        biases = checked(state["biases"], np.float32, n_cells, sum(hidden))
+        biases = checked(state["biases"], np.float32, sum(hidden))
         require(all((np.abs(array) <= _MAX_WEIGHT).all() for array in (*weights, biases)), "a weight is out of range")
         return cls(weights, biases)
 

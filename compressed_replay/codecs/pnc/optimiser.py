@@ -4,7 +4,6 @@ On networks this small the rotations cost little, and a fit needs far fewer step
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,15 +13,12 @@ _BASIS_STEPS = 40
 
 
 class Optimiser:
-    """Updates one tensor in place.
+    """Updates one tensor in place. For a vector, this is Adam."""
 
-    :param rotated: the axes whose gradients are decorrelated. With none, this is Adam.
-    """
-
-    def __init__(self, tensor: Tensor, rotated: Sequence[int]) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         self.tensor, self._n_steps = tensor, 0
         self._mean, self._square = torch.zeros_like(tensor), torch.zeros_like(tensor)
-        self._products = {axis: tensor.new_zeros(tensor.shape[axis], tensor.shape[axis]) for axis in rotated}
+        self._products = {axis: tensor.new_zeros(n, n) for axis, n in enumerate(tensor.shape) if tensor.ndim == 2}
         self._bases: dict[int, Tensor] = {}
 
     def _rotate(self, matrix: Tensor, back: bool = False) -> Tensor:

@@ -18,26 +18,25 @@ from .teacher import Teacher
 _BATCH_CHANGES = 512
 _BATCH_WINDOWS, _WINDOW_STACKS = 8, 4
 _LEARNING_RATE = 8e-3
-_BIAS_RATE = 2.0  # Times the learning rate, since a cell's biases see few patches.
 _WARM_UP_STEPS = 30
 _DISTILLING_SHARE = 1 / 3
 _TEACHER_WEIGHT = 0.25
 # What each channel may spend on a patch that changes, as ``_bits`` reckons it.
 _BITS = np.array([1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5], np.float32)
 _FIRST_LOG_PRICE, _PRICE_STEP = -4.0, 0.02
-_DURATION_POWER = 1.0
+_MEAN_DECAY, _LEAST_LOSS = 0.95, 1e-4
 
 
 class _Relative:
-    """Divides losses by their running mean for the same number of channels, so that each prefix counts alike."""
+    """Divides losses by their running mean for the same number of features, so that each prefix counts alike."""
 
-    def __init__(self, n_channels: int, floor: float) -> None:
-        self._sums, self._counts, self._floor = np.zeros(n_channels + 1), np.zeros(n_channels + 1), floor
+    def __init__(self, n_features: int) -> None:
+        self._sums, self._counts = np.zeros(n_features + 1), np.zeros(n_features + 1)
 
     def mean(self, losses: Tensor, n_kept: Array) -> Tensor:
-        self._sums = 0.95 * self._sums + np.bincount(n_kept, losses.detach().numpy(), len(self._sums))
-        self._counts = 0.95 * self._counts + np.bincount(n_kept, minlength=len(self._sums))
-        means = self._sums[n_kept] / self._counts[n_kept] + self._floor
+        self._sums = _MEAN_DECAY * self._sums + np.bincount(n_kept, losses.detach().numpy(), len(self._sums))
+        self._counts = _MEAN_DECAY * self._counts + np.bincount(n_kept, minlength=len(self._sums))
+        means = self._sums[n_kept] / self._counts[n_kept] + _LEAST_LOSS
         return (losses / _floats(means)).mean()
 
 
@@ -48,15 +47,14 @@ class Training:
         """:param start: a codec to go on from, or the number of features of a new one."""
         self._footage, self._taildrop, self._rng = footage, taildrop, rng
         if isinstance(start, int):
-            self._model = Autoencoder.random(footage.grid, start, self._rng)
+            self._model = Autoencoder.random(footage.grid.n_pixels, start, self._rng)
             self._log_prices = np.full(start, _FIRST_LOG_PRICE, np.float32)
         else:
             self._model, self._log_prices = Autoencoder.of(start.encoder.network, start.network), start.log_prices
-        networks, n_channels = (self._model.encoder, self._model.decoder), self._model.n_channels
-        self._optimisers = [(Optimiser(matrix, (0, 1)), 1.0) for network in networks for matrix in network.weights]
-        self._optimisers += [(Optimiser(biases, ()), _BIAS_RATE) for network in networks for biases in network.biases]
-        self._errors, self._divergences = _Relative(n_channels, 1e-4), _Relative(n_channels, 1e-4)
-        self._prefixes = _floats(np.tri(n_channels + 1, n_channels, -1))
+        networks, n_features = (self._model.encoder, self._model.decoder), self._model.n_features
+        self._optimisers = [Optimiser(tensor) for network in networks for tensor in (*network.weights, *network.biases)]
+        self._errors, self._divergences = _Relative(n_features), _Relative(n_features)
+        self._prefixes = _floats(np.tri(n_features + 1, n_features, -1))
         sources = footage.grid.sources
         self._inside = _floats(sources >= 0)
         self._pixel_places = torch.from_numpy(np.argsort(sources, axis=None)[-footage.grid.frame_bytes :])
@@ -69,9 +67,9 @@ class Training:
             if teacher and step >= steps * (1 - _DISTILLING_SHARE):
                 loss = loss + _TEACHER_WEIGHT * self._distillation_loss(teacher)
             rate = _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
-            gradients = torch.autograd.grad(loss, [optimiser.tensor for optimiser, _ in self._optimisers])
-            for (optimiser, factor), gradient in zip(self._optimisers, gradients, strict=True):
-                optimiser.step(gradient.nan_to_num(0.0, 0.0, 0.0), factor * rate)
+            gradients = torch.autograd.grad(loss, [optimiser.tensor for optimiser in self._optimisers])
+            for optimiser, gradient in zip(self._optimisers, gradients, strict=True):
+                optimiser.step(gradient.nan_to_num(0.0, 0.0, 0.0), rate)
 
     def codec(self, n_channels: int) -> ProgressiveDecoder:
         footage = self._footage
@@ -79,26 +77,24 @@ class Training:
         return ProgressiveDecoder(encoder, self._model.decoder.frozen(), self._log_prices)
 
     def _draw_prefixes(self, count: int) -> Array:
-        """How many channels each of ``count`` samples keeps: every number equally often."""
-        n_channels = self._model.n_channels
-        return (
-            (np.arange(count) + self._rng.integers(n_channels)) % n_channels + 1
-            if self._taildrop
-            else np.full(count, n_channels)
-        )
+        """Taildrop: how many features each of ``count`` samples keeps, every number equally often."""
+        n_features = self._model.n_features
+        if not self._taildrop:
+            return np.full(count, n_features)
+        return (np.arange(count) + self._rng.integers(n_features)) % n_features + 1
 
     def _reconstruction_loss(self) -> Tensor:
         """Stage 1: the squared error of patches that change, and the price of their bits."""
         changes, n_kept = self._footage.draw_changes(_BATCH_CHANGES, self._rng), self._draw_prefixes(_BATCH_CHANGES)
         cells, patches = torch.from_numpy(changes.cells), _floats(changes.patches) / PIXEL_UNIT
-        features, before = self._model.features(patches, cells)
-        rebuilt = self._model.rebuilt(features, cells, self._prefixes[n_kept])
+        features, before = self._model.features(patches)
+        rebuilt = self._model.rebuilt(features, self._prefixes[n_kept])
         errors = ((rebuilt - patches[0]) * self._inside.index_select(0, cells)).square().mean(dim=1)
         bits = _bits(features, before).mean(dim=0)
         excess = (bits.detach().numpy() / _BITS[: len(bits)] - 1).clip(-1, 1)
         self._log_prices = (self._log_prices + _PRICE_STEP * excess).clip(-MAX_LOG_PRICE, MAX_LOG_PRICE)
         overflow = (features.abs() - clips.HIGHEST).relu().mean()
-        error = self._errors.mean(errors * _floats(changes.durations**_DURATION_POWER), n_kept)
+        error = self._errors.mean(errors * _floats(changes.durations), n_kept)
         return error + bits @ _floats(np.exp(self._log_prices)) + overflow
 
     def _distillation_loss(self, teacher: Teacher) -> Tensor:
@@ -118,9 +114,9 @@ class Training:
         footage = self._footage
         changed = footage.changed(frames)
         windows, times, places = np.nonzero(changed)
-        cells, patches = torch.from_numpy(places), footage.residuals(frames[windows, times], places)
-        features = self._model.features(_floats(patches) / PIXEL_UNIT, cells)
-        rebuilt = self._model.rebuilt(features, cells, self._prefixes[n_kept[windows]]) * PIXEL_UNIT
+        patches = footage.residuals(frames[windows, times], places)
+        features = self._model.features(_floats(patches) / PIXEL_UNIT)
+        rebuilt = self._model.rebuilt(features, self._prefixes[n_kept[windows]]) * PIXEL_UNIT
         # Each cell shows its latest change, or the background before its first.
         words, starts = footage.words.table
         shown = torch.cat(

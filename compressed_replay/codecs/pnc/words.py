@@ -17,7 +17,6 @@ from .grid import Grid
 
 _MAX_PATCHES, _MAX_CANDIDATES = 1024, 256  # Of one cell, when its words are chosen.
 _OLD_WORD_FRAMES = 4  # A refit counts each earlier word as seen this often.
-_POWER = 1.0
 
 
 class Words:
@@ -54,6 +53,11 @@ class Words:
         require(counts.max() < N_SYMBOLS, "a cell has too many words")
         changes = checked(state["changes"], np.uint8, int(counts.sum()), grid.n_pixels)
         return cls(grid, background.reshape(-1), counts, changes)
+
+    def without(self, dropped: Array) -> Self:
+        """With the background in place of the words at some rows of the table. The others keep their levels."""
+        kept = ~np.delete(dropped, self.table[1][:-1])
+        return type(self)(self.grid, self.background, self._counts, self._changes * kept[:, None])
 
     def refitted(
         self, histories: Iterable[tuple[Array, Array]], max_bytes: int, rng: np.random.Generator, stop: threading.Event
@@ -98,10 +102,10 @@ class _Cell:
         # The largest of (weight / exponential noise) are a weighted sample without replacement.
         order = np.argsort(rng.standard_exponential(len(weights)) / weights)[:_MAX_PATCHES]
         residuals = np.subtract(patches[firsts[order]], known[0], dtype=np.float32)
-        errors = np.square(residuals).sum(axis=1)
-        candidates = residuals[:_MAX_CANDIDATES]
-        distances = (errors[: len(candidates), None] - 2 * candidates @ residuals.T + errors).clip(0) ** _POWER
-        errors = errors**_POWER
+        squares, candidates = np.square(residuals).sum(axis=1), residuals[:_MAX_CANDIDATES]
+        # Errors are not squared: a model is misled by many small ones more than by a few large ones.
+        distances = np.sqrt((squares[: len(candidates), None] - 2 * candidates @ residuals.T + squares).clip(0))
+        self._rest = errors = np.sqrt(squares)
         sizes, chosen, worths = np.count_nonzero(candidates, axis=1) + 4, [], []
         weights = weights[order].astype(np.float32)
         for _ in range(N_SYMBOLS - 1):
@@ -113,7 +117,6 @@ class _Cell:
             errors = np.minimum(errors, distances[chosen[-1]])
         self.worths = np.array(worths)
         self._changes, self._distances = patches[firsts[order[chosen]]] - known[0], distances[chosen]
-        self._rest = np.square(residuals).sum(axis=1) ** _POWER
         places = np.full(len(firsts), -1)
         places[order] = np.arange(len(order))
         self._history = places[kinds[len(known) :]]
