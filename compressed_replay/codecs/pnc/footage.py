@@ -22,8 +22,7 @@ _PART_CHANGES = 1 << 14
 class Changes(NamedTuple):
     """Patches that differ from the frame before in their clip, less their words."""
 
-    cells: Array
-    patches: Array  # int16 (2, n, pixels): after the change, and before it.
+    patches: Array  # (2, n, pixels): after the change, and before it.
     durations: Array  # For how many frames each then stays.
 
 
@@ -98,7 +97,7 @@ class Footage:
 
     def draw_changes(self, count: int, rng: np.random.Generator) -> Changes:
         rows = self._left[rng.integers(len(self._left), size=count)].T
-        return Changes(rows[2].astype(np.int64), self.residuals(rows[:2], rows[2]), rows[3])
+        return Changes(self.residuals(rows[:2], rows[2]), rows[3])
 
     def window_starts(self, length: int) -> Array:
         """The frames from which ``length`` frames lie in one run."""

@@ -14,6 +14,7 @@ from .footage import Footage
 from .model import PIXEL_UNIT, Autoencoder
 from .optimiser import Optimiser
 from .teacher import Teacher
+from .variety import varied
 
 _BATCH_CHANGES = 512
 _BATCH_WINDOWS, _WINDOW_STACKS = 8, 4
@@ -22,7 +23,7 @@ _WARM_UP_STEPS = 30
 _DISTILLING_SHARE = 1 / 3
 _TEACHER_WEIGHT = 0.25
 # What each channel may spend on a patch that changes, as ``_bits`` reckons it.
-_BITS = np.array([1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5], np.float32)
+_BITS = 0.6
 _FIRST_LOG_PRICE, _PRICE_STEP = -4.0, 0.02
 _MEAN_DECAY, _LEAST_LOSS = 0.95, 1e-4
 
@@ -56,7 +57,6 @@ class Training:
         self._errors, self._divergences = _Relative(n_features), _Relative(n_features)
         self._prefixes = _floats(np.tri(n_features + 1, n_features, -1))
         sources = footage.grid.sources
-        self._inside = _floats(sources >= 0)
         self._pixel_places = torch.from_numpy(np.argsort(sources, axis=None)[-footage.grid.frame_bytes :])
 
     def run(self, steps: int, teacher: Teacher | None, stop: threading.Event) -> None:
@@ -85,13 +85,14 @@ class Training:
 
     def _reconstruction_loss(self) -> Tensor:
         """Stage 1: the squared error of patches that change, and the price of their bits."""
-        changes, n_kept = self._footage.draw_changes(_BATCH_CHANGES, self._rng), self._draw_prefixes(_BATCH_CHANGES)
-        cells, patches = torch.from_numpy(changes.cells), _floats(changes.patches) / PIXEL_UNIT
+        changes = varied(self._footage.draw_changes(_BATCH_CHANGES, self._rng), self._footage.grid, self._rng)
+        n_kept = self._draw_prefixes(_BATCH_CHANGES)
+        patches = _floats(changes.patches) / PIXEL_UNIT
         features, before = self._model.features(patches)
         rebuilt = self._model.rebuilt(features, self._prefixes[n_kept])
-        errors = ((rebuilt - patches[0]) * self._inside.index_select(0, cells)).square().mean(dim=1)
+        errors = (rebuilt - patches[0]).square().mean(dim=1)
         bits = _bits(features, before).mean(dim=0)
-        excess = (bits.detach().numpy() / _BITS[: len(bits)] - 1).clip(-1, 1)
+        excess = (bits.detach().numpy() / _BITS - 1).clip(-1, 1)
         self._log_prices = (self._log_prices + _PRICE_STEP * excess).clip(-MAX_LOG_PRICE, MAX_LOG_PRICE)
         overflow = (features.abs() - clips.HIGHEST).relu().mean()
         error = self._errors.mean(errors * _floats(changes.durations), n_kept)
