@@ -3,8 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-import tyro
-
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.cli import random_play
 from compressed_replay.cli.projection import Projector

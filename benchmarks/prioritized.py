@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tyro
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.prioritized import PrioritizedReplayBuffer

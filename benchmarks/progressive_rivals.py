@@ -57,18 +57,16 @@ def _lossless_webp(image: Array, step: int) -> tuple[Array, int]:
     return coarse, len(_file([coarse], "WEBP", lossless=True, quality=50, method=3)) - _WEBP_HEADER_BYTES
 
 
-def _mosaic(code: Callable[[Array], tuple[Array, int]], background: Array, changes_only: bool, clip: Array) -> tuple[Array, int]:
-    """Code the frames, less the background, as one tall image. Blocks that are left out are flat, and listed."""
+def _mosaic(code: Callable[[Array], tuple[Array, int]], background: Array, clip: Array) -> tuple[Array, int]:
+    """Code the frames, less the background, as one tall image. Blocks that did not change are flat, and listed."""
     count, height, width = clip.shape[:3]
     padding = [(0, 0), (0, -height % _BLOCK), (0, -width % _BLOCK), (0, 0)][: clip.ndim]
     frames = np.pad((clip.astype(np.int16) - background + _GREY).clip(0, 255).astype(np.uint8), padding, "edge")
     blocks = frames.reshape(count, frames.shape[1] // _BLOCK, _BLOCK, frames.shape[2] // _BLOCK, -1)
     sent: Any = np.ones_like(blocks[:, :, :1, :, :1], bool)
-    if changes_only:
-        sent[1:] = (blocks[1:] != blocks[:-1]).any(axis=(2, 4), keepdims=True)
+    sent[1:] = (blocks[1:] != blocks[:-1]).any(axis=(2, 4), keepdims=True)
     image, size = code(np.where(sent, blocks, _GREY).reshape(-1, *frames.shape[2:]))
-    if changes_only:
-        size += len(zstandard.compress(np.packbits(sent).tobytes(), 19))
+    size += len(zstandard.compress(np.packbits(sent).tobytes(), 19))
     latest = np.maximum.accumulate(sent * np.arange(count).reshape(-1, 1, 1, 1, 1), axis=0)
     shown = np.take_along_axis(image.reshape(blocks.shape), latest, axis=0).reshape(frames.shape)[:, :height, :width]
     return (shown.astype(np.int16) + background - _GREY).clip(0, 255).astype(np.uint8), size
@@ -109,9 +107,21 @@ def rivals(fitted: Array) -> dict[str, Coder]:
     ]
     for name, code, values in knobs:
         for value in values:
-            for layout, changes_only in (("whole", False), ("changes", True)):
+            for layout, base in (("plain", np.full_like(background, _GREY)), ("less the background", background)):
                 one = partial(lambda code, value, image: code(image, value), code, value)
-                coders[f"{name} {value}, {layout}"] = partial(_mosaic, one, background, changes_only)
-    for factor, step in ((7, 32), (4, 48), (4, 24), (3, 32), (2, 64), (2, 32), (2, 12), (1, 128), (1, 64), (1, 32), (1, 12)):
+                coders[f"{name} {value}, {layout}"] = partial(_mosaic, one, base)
+    for factor, step in (
+        (7, 32),
+        (4, 48),
+        (4, 24),
+        (3, 32),
+        (2, 64),
+        (2, 32),
+        (2, 12),
+        (1, 128),
+        (1, 64),
+        (1, 32),
+        (1, 12),
+    ):
         coders[f"downscaled zstd/by {factor}, step {step}"] = _downscaled(fitted, background, factor, step)
     return coders

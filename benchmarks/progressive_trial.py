@@ -35,12 +35,17 @@ class Trial:
     def of_random_play(cls, source: str, n_fitted: int, n_clips: int) -> Self:
         return cls(recorded(source, n_fitted + n_clips * CLIP_FRAMES), n_fitted, n_clips)
 
+    @staticmethod
+    def teacher_of(run: Path) -> Any:
+        """The Q-network of a ``python -m agents train`` folder, in float32."""
+        teacher: Any = DQN.load(RunFolder(run).model, device="cpu").q_net.requires_grad_(False)
+        teacher.features_extractor._half = False
+        return teacher
+
     @classmethod
     def of_agent(cls, run: Path, n_fitted: int, n_clips: int) -> Self:
-        """The agent of a ``python -m agents train`` folder plays, and is the teacher, in float32."""
-        folder = RunFolder(run)
-        teacher: Any = DQN.load(folder.model, device="cpu").q_net.requires_grad_(False)
-        teacher.features_extractor._half = False
+        """A run's agent plays, and is the teacher."""
+        folder, teacher = RunFolder(run), cls.teacher_of(run)
         name = hashlib.sha256(folder.model.read_bytes()).hexdigest()[:8]
         player = name, lambda obs: int(teacher(torch.from_numpy(obs)).argmax())
         return cls(recorded(folder.run.game, n_fitted + n_clips * CLIP_FRAMES, player), n_fitted, n_clips, teacher)

@@ -50,7 +50,9 @@ def test_the_stock_buffer_and_ours_give_the_same_agent(tmp_path):
     assert list((tmp_path / "stock" / "logs").glob("events.*"))
 
 
-@pytest.mark.parametrize("options", ["--buffer prioritized", "--algorithm qrdqn --max-bytes 5MB", "--buffer stock --buffer-size 800"])
+@pytest.mark.parametrize(
+    "options", ["--buffer prioritized", "--algorithm qrdqn --max-bytes 5MB", "--buffer stock --buffer-size 800"]
+)
 def test_an_interrupted_run_resumes_with_its_buffer(options, tmp_path, monkeypatch):
     save, text = RunFolder.save, f"{TRAIN} --checkpoint-every 100 {options}"
 

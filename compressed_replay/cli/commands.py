@@ -10,10 +10,10 @@ import gymnasium
 import tyro
 from tqdm import tqdm
 
-from . import inspection, random_play, sheets
-from .projection import Projection, Projector
 from ..remote import make_credentials
 from ..store.checks import real_number, whole_number
+from . import inspection, random_play, sheets
+from .projection import Projection, Projector
 
 Count = Annotated[float, tyro.conf.arg(metavar="N")]  # A float, so that 1e6 will do.
 

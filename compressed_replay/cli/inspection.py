@@ -10,7 +10,6 @@ from ..buffer import CompressedReplayBuffer
 from ..codecs.aqm.images import planes_of
 from ..coding.memory import Array
 from ..prioritized import PrioritizedReplayBuffer
-from .sheets import Cell
 from ..store import files
 from ..store.layout import Layout
 from ..store.reader import NOWHERE
@@ -18,6 +17,7 @@ from ..store.settings import Settings
 from ..store.store import Store
 from ..stored import Stored
 from ..stream_memory import StreamMemory
+from .sheets import Cell
 
 _KINDS: dict[str, type[Stored]] = {
     kind._kind: kind for kind in (CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory)

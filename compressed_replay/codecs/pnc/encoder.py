@@ -52,7 +52,7 @@ class ProgressiveEncoder:
         plain = cls({"words": words.state(), "matrices": matrices, "tables": np.zeros(shape, np.uint8)})
         counts = np.zeros(shape)
         for sample in samples:
-            counts += np.bincount(np.concatenate(plain._symbols(*sample)[1]), minlength=counts.size).reshape(shape)
+            counts += np.bincount(np.concatenate(plain.symbols(*sample)[1]), minlength=counts.size).reshape(shape)
         return cls({**plain.state(), "tables": rans.log_weights(_smoothed(counts))})
 
     @property
@@ -74,11 +74,11 @@ class ProgressiveEncoder:
 
     def encode(self, clip: Any) -> bytes:
         """Code consecutive frames, uint8 (1 to 4,096, *frame_shape), the most important bytes first."""
-        blank, channels = self._symbols(self.grid.flat(clip), self.words)
+        blank, channels = self.symbols(self.grid.flat(clip), self.words)
         streams = [clip_encoder.channel_of(entries, self.tables) for entries in channels]
         return b"".join([clip_encoder.header_of(self._tag, blank).data, *(stream.data for stream in streams)])
 
-    def _symbols(self, frames: Array, words: Words) -> tuple[Array, list[Array]]:
+    def symbols(self, frames: Array, words: Words) -> tuple[Array, list[Array]]:
         """Which frames are all zero, and each channel's entries."""
         if not 1 <= len(frames) <= clips.MAX_FRAMES:
             raise ValueError(f"A clip has from 1 to {clips.MAX_FRAMES:,} frames, not {len(frames):,}.")

@@ -12,7 +12,6 @@ from .decoder import MAX_LOG_PRICE, ProgressiveDecoder
 from .encoder import ProgressiveEncoder
 from .footage import Footage
 from .model import PIXEL_UNIT, Autoencoder
-from .optimiser import Optimiser
 from .teacher import Teacher
 from .variety import varied
 
@@ -53,23 +52,25 @@ class Training:
         else:
             self._model, self._log_prices = Autoencoder.of(start.encoder.network, start.network), start.log_prices
         networks, n_features = (self._model.encoder, self._model.decoder), self._model.n_features
-        self._optimisers = [Optimiser(tensor) for network in networks for tensor in (*network.weights, *network.biases)]
+        self._tensors = [tensor for network in networks for tensor in (*network.weights, *network.biases)]
         self._errors, self._divergences = _Relative(n_features), _Relative(n_features)
         self._prefixes = _floats(np.tri(n_features + 1, n_features, -1))
         sources = footage.grid.sources
         self._pixel_places = torch.from_numpy(np.argsort(sources, axis=None)[-footage.grid.frame_bytes :])
 
     def run(self, steps: int, teacher: Teacher | None, stop: threading.Event) -> None:
+        optimiser = torch.optim.Adam(self._tensors, betas=(0.9, 0.99), fused=True)
         for step in range(steps):
             if stop.is_set():
                 return
             loss = self._reconstruction_loss()
             if teacher and step >= steps * (1 - _DISTILLING_SHARE):
                 loss = loss + _TEACHER_WEIGHT * self._distillation_loss(teacher)
-            rate = _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
-            gradients = torch.autograd.grad(loss, [optimiser.tensor for optimiser in self._optimisers])
-            for optimiser, gradient in zip(self._optimisers, gradients, strict=True):
-                optimiser.step(gradient.nan_to_num(0.0, 0.0, 0.0), rate)
+            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
+            # Asking for these gradients alone leaves those of a teacher's weights as they are.
+            for tensor, gradient in zip(self._tensors, torch.autograd.grad(loss, self._tensors), strict=True):
+                tensor.grad = gradient.nan_to_num(0.0, 0.0, 0.0)
+            optimiser.step()
 
     def codec(self, n_channels: int) -> ProgressiveDecoder:
         footage = self._footage
