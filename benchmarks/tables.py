@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from . import progressive_tables
+
 Results = dict[str, Any]
 Lines = list[list[str]]
 
@@ -179,6 +181,7 @@ def continual(data: Results) -> Lines:
 TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
     "memory": (memory, "peers"),
     "speed": (speed, "peers"),
+    **progressive_tables.TABLES,
     **{
         table.__name__: (table, table.__name__)
         for table in (million, lossy, bounds, paper, ablations, drift, continual)

@@ -21,7 +21,7 @@ _LEARNING_RATE = 8e-3
 _WARM_UP_STEPS = 30
 _DISTILLING_SHARE = 1 / 3
 _TEACHER_WEIGHT = 0.25
-# What each channel may spend on a patch that changes, as ``_bits`` reckons it.
+# What each feature may spend on a patch that changes, as ``_bits`` reckons it.
 _BITS = 0.6
 _FIRST_LOG_PRICE, _PRICE_STEP = -4.0, 0.02
 _MEAN_DECAY, _LEAST_LOSS = 0.95, 1e-4
@@ -107,26 +107,21 @@ class Training:
         n_kept, n_stacks = self._draw_prefixes(_BATCH_WINDOWS), length - teacher.history + 1
         rebuilt = self._rebuilt_frames(frames, n_kept)
         stacks = torch.cat([rebuilt[:, first : first + teacher.history] for first in range(n_stacks)])
-        return self._divergences.mean(
-            teacher.divergence(stacks, frames[:, :n_stacks].T.ravel()), np.tile(n_kept, n_stacks)
-        )
+        divergences = teacher.divergence(stacks, frames[:, :n_stacks].T.ravel())
+        return self._divergences.mean(divergences, np.tile(n_kept, n_stacks))
 
     def _rebuilt_frames(self, frames: Array, n_kept: Array) -> Tensor:
         """Windows of frames, (windows, length), as a receiver would see them: (windows, length, frame bytes)."""
         footage = self._footage
         changed = footage.changed(frames)
         windows, times, places = np.nonzero(changed)
-        patches = footage.residuals(frames[windows, times], places)
-        features = self._model.features(_floats(patches) / PIXEL_UNIT)
+        sources, n_cells = frames[windows, times], changed.shape[2]
+        features = self._model.features(_floats(footage.residuals(sources, places)) / PIXEL_UNIT)
         rebuilt = self._model.rebuilt(features, self._prefixes[n_kept[windows]]) * PIXEL_UNIT
-        # Each cell shows its latest change, or the background before its first.
         words, starts = footage.words.table
-        shown = torch.cat(
-            [_floats(words[starts[:-1]]), rebuilt + _floats(footage.word_patches(frames[windows, times], places))]
-        )
-        numbers = np.where(
-            changed, changed.cumsum().reshape(changed.shape) + changed.shape[2] - 1, np.arange(changed.shape[2])
-        )
+        shown = torch.cat([_floats(words[starts[:-1]]), rebuilt + _floats(footage.word_patches(sources, places))])
+        # Each cell shows its latest change, or the background before its first.
+        numbers = np.where(changed, changed.cumsum().reshape(changed.shape) + n_cells - 1, np.arange(n_cells))
         rows = shown.index_select(0, torch.from_numpy(np.maximum.accumulate(numbers, axis=1).ravel()))
         pixels = rows.view(*frames.shape, -1).index_select(2, self._pixel_places)
         return pixels.clamp(0, 255) * _floats(footage.shown[frames, None])
