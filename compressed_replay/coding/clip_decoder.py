@@ -60,8 +60,9 @@ def _read_channel(cursor: Cursor, data: Array, tables: Array, frame: int, channe
             level = clips.level_in(levels, channel)
             table = clips.level_table(channel, clips.situation(levels, load64(before, 8 * cell), channel), level)
             symbol, state, at = rans.read(data, state, at, end, tables, table)
-            store64(now, 8 * cell, levels ^ ((level ^ clips.level_after(level, symbol)) & 255) << 8 * channel)
-            changed |= int(symbol != 0) << bit
+            if symbol:
+                store64(now, 8 * cell, levels ^ ((level ^ clips.level_after(level, symbol)) & 255) << 8 * channel)
+                changed |= 1 << bit
         sets[channel, part] = changed
         sets[_MOVED, part] |= changed
     cell = -1

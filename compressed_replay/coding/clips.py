@@ -47,9 +47,8 @@ N_CLASSES = 7
 N_TABLES = N_GAP_TABLES + N_SITUATIONS * N_CLASSES
 
 _TO_REST = N_SYMBOLS // 2  # The rarest difference trades its symbol with the one that leads to rest.
-_CLASSES = (
-    3 + np.sign(np.arange(LOWEST, HIGHEST + 1)) * np.digitize(abs(np.arange(LOWEST, HIGHEST + 1)), [1, 2, 4])
-).astype(np.uint8)
+_LEVELS = np.arange(LOWEST, HIGHEST + 1)
+_CLASSES = (N_CLASSES // 2 + np.sign(_LEVELS) * np.digitize(abs(_LEVELS), [1, 2, 4])).astype(np.uint8)
 
 
 @helper
@@ -67,7 +66,10 @@ def word_of(words: WordTable, cell: int, level: int) -> int:
 
 @helper
 def situation(now: int, before: int, channel: int) -> int:
-    """What the earlier channels say of an expected cell, whose levels were ``before``."""
+    """What the earlier channels say of an expected cell, whose levels were ``before``.
+
+    1: none of them changed it. 2: one did. 3: the last of them did. 4: they went back to rest.
+    """
     earlier = (1 << 8 * channel) - 1
     moved = (now ^ before) & earlier
     last_moved = moved > earlier >> 8

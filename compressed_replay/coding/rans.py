@@ -90,10 +90,11 @@ def begin(data: Array, at: int, end: int) -> tuple[int, int]:
 def read(data: Array, state: int, at: int, end: int, tables: Array, table: int) -> tuple[int, int, int]:
     """A symbol, the next state and the next offset. Once that is past ``data``, later symbols mean nothing."""
     slot = state & _TOTAL - 1
-    symbol = _count_up_to(tables, 2 * N_SYMBOLS * table, slot) - 1
-    first, count = _slots(tables, table, symbol)
+    symbol, (first, count) = 0, _slots(tables, table, 0)
+    if slot >= count:  # Most symbols are 0, and need no search.
+        symbol = _count_up_to(tables, 2 * N_SYMBOLS * table, slot) - 1
+        first, count = _slots(tables, table, symbol)
     state = count * (state >> _BITS) + slot - first
-    # No branch, since none could be predicted.
-    hungry = -int((state < 1 << _WORD_BITS) & (at < end))
-    word = load16(data, min(at, len(data) - 2))
-    return symbol, state << (_WORD_BITS & hungry) | word & hungry, at + (2 & hungry)
+    if state < 1 << _WORD_BITS and at < end:
+        return symbol, state << _WORD_BITS | load16(data, min(at, len(data) - 2)), at + 2
+    return symbol, state, at
