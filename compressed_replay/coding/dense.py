@@ -2,7 +2,7 @@
 
 A network is a tuple of its weights, its biases and its widths (inputs first). The weights are
 float32 (rows, LANES): for each layer and each LANES of its outputs, a row for each input. The
-biases are float32 (cells, all hidden units). A hidden unit gives ``relu(sum + bias) - relu(bias)``
+biases are float32 (all hidden units,). A hidden unit gives ``relu(sum + bias) - relu(bias)``
 and the last layer is linear, so zeros give zeros.
 
 Sums run in a fixed order without fused multiplies, so every machine rounds them alike.
@@ -90,18 +90,34 @@ def add_to_pixels(typing_context: Any, pixels: Any, at: Any, base: Any, base_at:
     return types.void(pixels, types.int64, base, types.int64, units, types.int64), generate
 
 
+@intrinsic
+def squared_distance(typing_context: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
+    """Between two runs of LANES uint8."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), LANES)
+        runs = [builder.load(lanes(context, builder, signature.args[i], args[i], args[i + 1]), align=1) for i in (0, 2)]
+        difference = builder.sub(*(builder.zext(run, wide) for run in runs))
+        add_up = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(wide.element, [wide]), f"llvm.vector.reduce.add.v{LANES}i32"
+        )
+        return builder.zext(builder.call(add_up, [builder.mul(difference, difference)]), _INT64)
+
+    return types.int64(first, types.int64, second, types.int64), generate
+
+
 @helper
 def n_units(layers: Layers) -> int:
     """The room that ``run`` needs."""
     widths = layers[2]
-    return widths[0] + layers[1].shape[1] + widths[-1] + LANES
+    return widths[0] + len(layers[1]) + widths[-1] + LANES
 
 
 @helper
-def run(layers: Layers, cell: int, units: Array) -> int:
+def run(layers: Layers, units: Array) -> int:
     """Run a network on the inputs at the start of float32 ``units``. Return where in them its outputs start."""
     weights, biases, widths = layers
-    source, row, bias = 0, 0, cell * biases.shape[1]
+    source, row, bias = 0, 0, 0
     for layer in range(1, len(widths)):
         target = source + widths[layer - 1]
         for at in range(target, target + widths[layer], LANES):
