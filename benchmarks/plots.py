@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from compressed_replay.progressive import ProgressiveCodec
+from compressed_replay import ProgressiveCodec
 
 from . import progressive_tables, results
 from .lossy import filled, newest_frames

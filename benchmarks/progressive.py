@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from agents.folder import RunFolder
+from compressed_replay import ProgressiveCodec
 from compressed_replay.coding.memory import Array
-from compressed_replay.progressive import ProgressiveCodec
 from compressed_replay.remote import protocol
 from probes import Schedule, Setting, Study, record
 

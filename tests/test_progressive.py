@@ -11,8 +11,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from compressed_replay import ProgressiveCodec
 from compressed_replay.codecs.pnc.encoder import ProgressiveEncoder
-from compressed_replay.progressive import ProgressiveCodec
 from compressed_replay.store import files
 
 from .streams import recording
