@@ -1,6 +1,6 @@
 """Return against bandwidth: every clip progressively, beside fewer clips exactly."""
 
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ from .tables import LINK_NAMES, bandwidth_table
 from .train import train
 
 _CLIP_STEPS = 64
+
+_encoder_of = lru_cache(maxsize=1)(layers.LayerEncoder.from_message)
 
 
 class MeteredLink:
@@ -63,7 +65,7 @@ class MeteredLink:
         if self._exact_allowance > 0:
             self._send_exact(clip)
         elif version:
-            data, ends = layers.LayerEncoder.from_message(self._schema, version.message).encode(clip)
+            data, ends = _encoder_of(self._schema, version.message).encode(clip)
             size = max((end for end in ends if end <= self._allowance), default=0)
             self._allowance, self.n_bytes = self._allowance - size, self.n_bytes + size
             if size == len(data):  # What the channels leave goes to exact codes, as on a real link.

@@ -2,15 +2,23 @@ import tyro
 
 from .ablations import ablations, drift
 from .continual import continual
+from .deadlines import deadlines
+from .estimates import estimates
 from .lossy import bounds, lossy, paper
 from .million import million
 from .peers import peers
 from .plots import pictures, progressive_pictures
+from .prioritized import prioritized
 from .progressive import progressive, progressive_probes
 from .progressive_speed import progressive_speed
 from .report import report
+from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
-    commands = (peers, million, lossy, bounds, paper, ablations, drift, continual, pictures, report)
-    codec_commands = (progressive, progressive_probes, progressive_speed, progressive_pictures)
-    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (*commands, *codec_commands)})
+    commands = (
+        *(peers, million, prioritized, estimates),
+        *(lossy, bounds, paper, ablations, drift, continual, pictures),
+        *(progressive, progressive_probes, progressive_speed, progressive_pictures),
+        *(wire, deadlines, intake, weight_bytes, report),
+    )
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

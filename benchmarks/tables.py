@@ -177,6 +177,23 @@ def continual(data: Results) -> Lines:
     ]
 
 
+def prioritized(data: Results) -> Lines:
+    times = "Uniform `sample(32)`, µs", "Prioritised `sample(32)` and update, µs"
+    return [["Transitions", "Uniform, MB", "Prioritised, MB", *times]] + [
+        [f"{int(size):,}", *(f"{n / 1e6:.3g}" for n in row["nbytes"].values())]
+        + [f"{time:.0f}" for time in row["sample_us"].values()]
+        for size, row in data["results"].items()
+    ]
+
+
+def estimates(data: Results) -> Lines:
+    columns = list(next(iter(data["results"].values())))
+    return [["Stream", *columns]] + [
+        [source, *(f"{row[name]:.2f}" if name in row else "" for name in columns)]
+        for source, row in data["results"].items()
+    ]
+
+
 # Each table's name in the docs, and the results that it shows.
 TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
     "memory": (memory, "peers"),
@@ -184,6 +201,6 @@ TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
     **progressive_tables.TABLES,
     **{
         table.__name__: (table, table.__name__)
-        for table in (million, lossy, bounds, paper, ablations, drift, continual)
+        for table in (million, lossy, bounds, paper, ablations, drift, continual, prioritized, estimates)
     },
 }
