@@ -84,14 +84,15 @@ def _counts(link: Uplink, learner: Learner) -> dict[str, float]:
 def _follow_traces(source: str, deadline: float, pace: float) -> dict[str, Any]:
     recording, rows = recorded(source, _STEPS), {}
     player = _Player(recording, pace)
+    exact = exact_bytes(recording, _STEPS // 4, _CLIP_STEPS) / (_STEPS // 4) * pace
     with idle_learner(recording) as learner, ShapedLink(learner.address, [(1, _WIDE)], _ROUND_TRIP / 2) as shaped:
         threading.Thread(target=learner.learn, args=(1 << 40,)).start()
         with Uplink(*recording.spaces, shaped.address, deadline=deadline) as link:
             player.play(link, _WARM_CLIPS)
-            while learner.stats()["codec_fits"] < 2:  # The first has seen few frames.
-                time.sleep(0.5)
+            for _ in range(2):  # The first fit has seen few frames, and another follows.
+                time.sleep(1)
+                learner._fitter.wait()
             ends, interval = _channel_ends(learner, recording), _CLIP_STEPS / pace
-            exact = exact_bytes(recording, _STEPS // 4, _CLIP_STEPS) / (_STEPS // 4) * pace
             needs = [round(rate) for rate in (*ends.mean(axis=0) / interval, exact)]
             for name, trace in _traces(*needs).items():
                 before, player.longest_add = _counts(link, learner), 0
