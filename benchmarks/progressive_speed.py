@@ -1,8 +1,7 @@
 """The processor time that the progressive codec takes, and what its entropy coder saves."""
 
-import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,18 +19,6 @@ from .progressive_trial import CLIP_FRAMES, CLIP_STEPS, Trial
 from .streams import _make
 
 _BATCH, _MAX_APART = 32, 5
-
-
-def _in_turns(calls: Mapping[str, Callable[[], Any]], n_turns: int = 7, n_calls: int = 40) -> dict[str, float]:
-    """Microseconds of processor time a call: the median over turns, taken in rotation."""
-    turns: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(n_turns):
-        for name, call in calls.items():
-            start = time.process_time()
-            for _ in range(n_calls):
-                call()
-            turns[name].append((time.process_time() - start) / n_calls * 1e6)
-    return {name: round(statistics.median(times), 1) for name, times in turns.items()}
 
 
 def _reader(codec: ProgressiveCodec, coded: list[bytes], n_channels: int, depth: int) -> Callable[[], None]:
@@ -66,7 +53,7 @@ def _timed(source: str, fitted: int, n_clips: int, steps: int) -> dict[str, Any]
     codec, (exact, _) = ProgressiveCodec.fit(trial.fitted, steps), filled(trial.recording, fitted)
     coded = [codec.encode(clip) for clip in trial.clips]
     env.reset()
-    times = _in_turns(
+    times = timing.in_turns(
         {
             "env_step": lambda: env.step(rng.integers(int(env.action_space.n), size=1)),  # type: ignore[attr-defined]
             "encode_clip": lambda: codec.encode(trial.clips[rng.integers(n_clips)]),
@@ -74,7 +61,10 @@ def _timed(source: str, fitted: int, n_clips: int, steps: int) -> dict[str, Any]
             "read_first": _reader(codec, coded, 1, trial.recording.depth),
             "read_all": _reader(codec, coded, codec.n_channels, trial.recording.depth),
             "exact_sample": lambda: exact.sample(_BATCH),
-        }
+        },
+        n_turns=7,
+        n_calls=40,
+        clock=time.process_time,
     )
     env.close()
     sizes = {"rans_bytes": sum(map(len, coded)), "huffman_bytes": _huffman_bytes(codec, trial.clips)}

@@ -31,15 +31,20 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def in_turns(calls: Mapping[str, Callable[[], Any]], n_turns: int = 9, n_calls: int = 100) -> dict[str, float]:
+def in_turns(
+    calls: Mapping[str, Callable[[], Any]],
+    n_turns: int = 9,
+    n_calls: int = 100,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """Microseconds a call: the median over turns, taken in rotation so that drift hits all alike."""
     turns: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(n_turns):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = clock()
             for _ in range(n_calls):
                 call()
-            turns[name].append((time.perf_counter() - start) / n_calls * 1e6)
+            turns[name].append((clock() - start) / n_calls * 1e6)
     return {name: round(statistics.median(times), 1) for name, times in turns.items()}
 
 
