@@ -26,10 +26,10 @@ def _with_intervals(axes: Axes, where: Sequence[float], groups: Sequence[list[Ou
     axes.errorbar(where, mean, [(mean - low).clip(0), (high - mean).clip(0)], capsize=3, fillstyle="none", **style)
 
 
-def _learning_curve(axes: Axes, outcomes: list[Outcome], steps: int, label: str) -> None:
+def _learning_curve(axes: Axes, outcomes: list[Outcome], steps: int, label: str, color: str | None = None) -> None:
     curves = np.ma.masked_invalid(np.array([outcome["curve"] for outcome in outcomes], float))
     middles = (np.arange(curves.shape[1]) + 0.5) * steps / curves.shape[1] / 1000
-    (line,) = axes.plot(middles, curves.mean(axis=0), label=label)
+    (line,) = axes.plot(middles, curves.mean(axis=0), label=label, color=color)
     axes.fill_between(middles, curves.min(axis=0), curves.max(axis=0), color=line.get_color(), alpha=0.15, lw=0)
     axes.set(xlabel="steps, thousands", ylabel="training score (band: range of seeds)")
     axes.legend(frameon=False, fontsize=8)
@@ -54,10 +54,12 @@ def learning(data: Results) -> Figure:
     figure, panels = _panels(data)
     own = [point for point in points(data) if not all(outcome.get("stayed_exact") for outcome in point.outcomes)]
     runs = {(point.cell.game, point.cell.name): point for point in own}
+    colors: dict[str, str] = {}
     for (game, name), (cell, outcomes, _) in runs.items():
         label = {"whole": "all transitions", "lossy": "all, with max_error"}.get(name)
         label = label or f"{BUFFER_NAMES[cell.buffer]} in {size_text(cell.budget)}"
-        _learning_curve(panels[game], outcomes, data["settings"]["steps"], label)
+        color = colors.setdefault(label, f"C{len(colors)}")
+        _learning_curve(panels[game], outcomes, data["settings"]["steps"], label, color)
         panels[game].set_title(game)
     return figure
 
@@ -65,11 +67,17 @@ def learning(data: Results) -> Figure:
 def returns_by_bandwidth(data: Results) -> Figure:
     figure, groups = Figure((9, 3.7), layout="constrained"), link_groups(data)
     left, right = figure.subplots(1, 2)
-    for (link, label), marker in zip(LINK_NAMES.items(), "so", strict=True):
-        if own := [outcomes for (each, _), outcomes in groups.items() if each == link]:
-            used = [float(np.mean([outcome["used"] for outcome in outcomes])) for outcomes in own]
-            _with_intervals(left, used, own, marker=marker, label=label)
-    left.set(title=data["settings"]["game"], xlabel="bytes sent a step", ylabel="return (95% interval)", xlim=(0, None))
+    rates = sorted(data["grid"]["rates"])
+    for (link, label), marker, shift in zip(LINK_NAMES.items(), "so", (-0.05, 0.05), strict=True):
+        if own := {i + shift: groups[link, rate] for i, rate in enumerate(rates) if (link, rate) in groups}:
+            _with_intervals(left, list(own), list(own.values()), marker=marker, label=label)
+    left.set_xticks(range(len(rates)), [f"{rate:g}" for rate in rates])
+    left.set(
+        title=data["settings"]["game"],
+        xlabel="link, bytes a step",
+        ylabel="return (95% interval)",
+        xlim=(-0.5, len(rates) - 0.5),
+    )
     for (link, rate), outcomes in groups.items():
         _learning_curve(right, outcomes, data["settings"]["steps"], f"{LINK_NAMES[link]}, {rate:g} B")
         left.legend(frameon=False, fontsize=8)
