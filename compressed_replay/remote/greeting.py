@@ -8,10 +8,10 @@ from typing import Any
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import nn
 
-from ..codecs.aqm.images import planes_of
 from ..spaces import Space, space_state
 from ..store import files
 from ..store.schema import Schema
+from ..store.settings import is_image
 from .protocol import MAX_OBSERVATION_BYTES, VERSION
 
 _ADVICE = {
@@ -76,6 +76,5 @@ def check_schema(schema: Schema, deadline: bool) -> None:
             f"An observation takes {sum(schema.field_bytes):,} bytes; the limit is {MAX_OBSERVATION_BYTES:,}."
         )
     (shape, dtype), *others = schema.fields
-    stacks = [shape, *(shape[:axis] + shape[axis + 1 :] for axis in range(len(shape)))]
-    if deadline and (others or dtype != "uint8" or not any(map(planes_of, stacks))):
+    if deadline and (others or dtype != "uint8" or not is_image(shape, dtype)):
         raise ValueError("A deadline needs observations that are one uint8 image, or a stack, of at least 16 by 16.")

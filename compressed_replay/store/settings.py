@@ -98,7 +98,7 @@ class Settings:
         :param spans: the range of values of each entry that holds measurements.
         """
         limit = self.max_error or self.max_mse or self.max_distortion
-        images = [key for key, (shape, dtype) in entries.items() if key in spans and _is_image(shape, dtype)]
+        images = [key for key, (shape, dtype) in entries.items() if key in spans and is_image(shape, dtype)]
         limits = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(images, limit)
         for key, value in limits.items():
             if key not in images:
@@ -118,7 +118,7 @@ class Settings:
         return Criterion(limit)
 
 
-def _is_image(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+def is_image(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
     """Whether observations are images, or could be stacks of them."""
     frames = [shape, *(shape[:axis] + shape[axis + 1 :] for axis in range(len(shape)))]
     return dtype.kind in "uif" and any(map(planes_of, frames))
