@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zstandard
 from gymnasium import spaces
 from stable_baselines3.common import env_util
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.coding.memory import Array
+from probes.cache import replacing
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
 Policy = Callable[[Array], int]  # From a batch of one observation to an action.
@@ -45,6 +47,21 @@ class Recording:
         """For each step, the position in ``frames`` of the frame that it starts from."""
         return np.arange(len(self.dones)) + np.cumsum(self.dones) - self.dones
 
+    def save(self, path: Path) -> None:
+        with replacing(path) as partial, zstandard.open(partial, "wb") as file:
+            for array in (self.actions, self.rewards, self.dones, self.frames[0]):
+                np.save(file, array)
+            file.write(self.frames.data)
+
+    @classmethod
+    def load(cls, path: Path, n_steps: int) -> "Recording":
+        """The first steps of a saved recording."""
+        with zstandard.open(path, "rb") as file:
+            actions, rewards, dones, first = (np.lib.format.read_array(file) for _ in range(4))
+            frames = np.empty((1 + n_steps + dones[:n_steps].sum(), *first.shape), first.dtype)
+            file.readinto(frames)
+        return cls(frames, actions[:n_steps], rewards[:n_steps], dones[:n_steps])
+
     def transitions(self, n_steps: int, n_envs: int = 1) -> Iterator[Transition]:
         """Steps of envs that play different parts of the recording, laid out in memory as SB3's are."""
         steps = np.arange(n_envs) * (len(self.actions) // n_envs)
@@ -72,6 +89,8 @@ def _make(source: str) -> VecEnv:
         return VecTransposeImage(env_util.make_vec_env("CarRacing-v3", seed=0, env_kwargs={"continuous": False}))
     if source.endswith("-rgb"):
         return VecTransposeImage(env_util.make_vec_env(lambda: make_env(source[:-4], frameskip=4), seed=0))
+    if source.endswith("-sticky"):
+        return make_vec_env(source.removesuffix("-sticky"), repeat_action_probability=0.25)
     return make_vec_env(source)
 
 
@@ -103,18 +122,14 @@ def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
     return Recording(frames[:count], actions, rewards, dones)
 
 
-def recorded(game: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Recording:
-    """``play`` for at least ``n_steps``, cached on disk. A longer recording starts with the shorter ones.
+def recorded(source: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Recording:
+    """``play``, cached on disk under zstd. A longer recording starts with the shorter ones.
 
     :param player: a name that no other policy has, and the policy.
     """
-    title, policy = (f"{game}-by-{player[0]}", player[1]) if player else (game, None)
-    lengths = [int(end) for path in CACHE.glob(f"{title}-*") if (end := path.name[len(title) + 1 :]).isdigit()]
-    folder = CACHE / f"{title}-{min((length for length in lengths if length >= n_steps), default=n_steps)}"
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        partial.mkdir(parents=True, exist_ok=True)
-        for name, array in vars(play(game, n_steps, policy)).items():
-            np.save(partial / name, array)
-        partial.rename(folder)
-    return Recording(**{file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")})
+    title, policy = (f"{source}-by-{player[0]}", player[1]) if player else (source, None)
+    lengths = [int(end) for path in CACHE.glob(f"{title}-*.zst") if (end := path.stem[len(title) + 1 :]).isdigit()]
+    path = CACHE / f"{title}-{min((length for length in lengths if length >= n_steps), default=n_steps)}.zst"
+    if not path.exists():
+        play(source, n_steps, policy).save(path)
+    return Recording.load(path, n_steps)

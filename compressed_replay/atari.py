@@ -32,7 +32,10 @@ def make_env(game: str, **options: Any) -> gymnasium.Env[Any, Any]:
     return gymnasium.make(f"ALE/{game_name(game)}-v5", **{"frameskip": 1, "repeat_action_probability": 0.0, **options})
 
 
-def make_vec_env(game: str, n_envs: int = 1, seed: int = 0, frame_stack: int = 4) -> VecEnv:
-    """The game under SB3's Atari wrappers, giving stacks of shape (``frame_stack``, 84, 84)."""
-    envs = make_atari_env(lambda: make_env(game), n_envs=n_envs, seed=seed)
+def make_vec_env(game: str, n_envs: int = 1, seed: int = 0, frame_stack: int = 4, **options: Any) -> VecEnv:
+    """The game under SB3's Atari wrappers, giving stacks of shape (``frame_stack``, 84, 84).
+
+    :param options: as for ``make_env``.
+    """
+    envs = make_atari_env(lambda: make_env(game, **options), n_envs=n_envs, seed=seed)
     return VecTransposeImage(VecFrameStack(envs, frame_stack))
