@@ -24,10 +24,13 @@ from .store.checks import real_number, whole_number
 from .store.reader import NOWHERE, Reader
 from .store.store import Store
 from .stored import Stored
+from .transfer import stacks_on
 from .views import LazyArray, wrapped
 
 Samples = ReplayBufferSamples | DictReplayBufferSamples
 
+_CPU = torch.device("cpu")
+_STACKING_DEVICES = ("cuda",)  # Those that are sent frames, and stack them themselves.
 _MAX_ENVS = 1 << 20
 _MAX_N_STEPS = 1 << 16
 
@@ -150,8 +153,11 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         with self._store.lock:
             rows, reader = wrapped(np.asarray(batch_inds), self._grid[0]), self._store.reader()
-            places = self._locate(reader, rows, np.random.randint(0, self._width, size=len(rows)))
-            return self._batch(reader, places, env)
+            # With one env there is no choice, and numpy draws nothing.
+            envs = (
+                np.random.randint(0, self._width, size=len(rows)) if self._width > 1 else np.zeros(len(rows), np.int64)
+            )
+            return self._batch(reader, self._locate(reader, rows, envs), env)
 
     def _batch(self, reader: Reader, places: Array, env: VecNormalize | None) -> Samples:
         schema, count, last_places = self._store.schema, len(places), places
@@ -170,7 +176,8 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             last_records = reader.records(last_places)
             last = schema.structured(last_records)
 
-        both = [reader.observations(i, places, records, last_places, last_records) for i in range(len(schema.fields))]
+        wanted = places, records, last_places, last_records
+        both = [self._observations(reader, field, wanted, env) for field in range(len(schema.fields))]
         return (ReplayBufferSamples if self._signature.keys is None else DictReplayBufferSamples)(
             self._observation_tensors([array[:count] for array in both], env),
             self._tensor(first["actions"].copy()),
@@ -180,8 +187,20 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
             None if discounts is None else self._tensor(discounts),
         )
 
+    def _observations(self, reader: Reader, field: int, wanted: tuple[Array, ...], env: VecNormalize | None) -> Any:
+        if env is None and self._store.device.type in _STACKING_DEVICES:
+            stacks = stacks_on(self.device, reader, field, *wanted)
+            if stacks is not None:
+                return stacks
+        return reader.observations(field, *wanted)
+
+    def to_torch(self, array: Array, copy: bool = True) -> torch.Tensor:
+        if not copy and type(array) is np.ndarray and self._store.device == _CPU:
+            return torch.from_numpy(array)  # In a third of the time.
+        return super().to_torch(array, copy)
+
     def _tensor(self, array: Array) -> torch.Tensor:
-        return self.to_torch(array, copy=False)
+        return self.to_torch(array, False)
 
     def _observation_tensors(self, arrays: list[Array], env: VecNormalize | None) -> Any:
         observations = self._normalize_obs(self._signature.observations(arrays), env)

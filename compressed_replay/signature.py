@@ -15,6 +15,8 @@ from .store.schema import Schema
 
 Observations = Array | dict[str, Array]
 
+_TIMEOUT = "TimeLimit.truncated"
+
 
 class Signature:
     """Checks one step of ``n_envs`` envs. ``keys`` are those of a Dict space, and ``entries`` its spaces."""
@@ -26,6 +28,8 @@ class Signature:
         if any(isinstance(entry, spaces.Dict) for entry in self.entries):
             raise ValueError("Nested Dict observations are not supported, here or by SB3. Flatten them.")
         fields = [(tuple(map(int, get_obs_shape(entry))), np.dtype(entry.dtype)) for entry in self.entries]
+        self._steps = [((n_envs, *shape), dtype) for shape, dtype in fields]
+        self._action_shape, self._no_timeouts = (n_envs, self.action_dim), np.zeros(n_envs, np.float32)
         number = ((), np.dtype(np.float32))
         action = ((self.action_dim,), np.dtype(ReplayBuffer._maybe_cast_dtype(action_space.dtype)))
         self.schema = Schema(fields, {"actions": action, "rewards": number, "dones": number, "timeouts": number})
@@ -41,12 +45,21 @@ class Signature:
     ) -> dict[str, Any]:
         """:param infos: None to take no end of an episode for a time limit."""
         action = np.asarray(action)
-        if action.size != self.n_envs * self.action_dim:
-            raise ValueError(f"action has shape {action.shape}, but ({self.n_envs}, {self.action_dim}) was expected.")
-        if infos is not None and len(infos) not in (1, self.n_envs):
-            raise ValueError(f"infos has {len(infos)} entries, but one for each of {self.n_envs} envs was expected.")
-        timeouts = 0 if infos is None else [info.get("TimeLimit.truncated", False) for info in infos]
-        return {"actions": action.reshape(self.n_envs, -1), "rewards": reward, "dones": done, "timeouts": timeouts}
+        if action.shape != self._action_shape:
+            if action.size != self.n_envs * self.action_dim:
+                raise ValueError(f"action has shape {action.shape}, but {self._action_shape} was expected.")
+            action = action.reshape(self._action_shape)
+        timeouts: Any = self._no_timeouts
+        if infos is not None:
+            if len(infos) != self.n_envs and len(infos) != 1:
+                raise ValueError(
+                    f"infos has {len(infos)} entries, but one for each of {self.n_envs} envs was expected."
+                )
+            for info in infos:
+                if info.get(_TIMEOUT):
+                    timeouts = [each.get(_TIMEOUT, False) for each in infos]
+                    break
+        return {"actions": action, "rewards": reward, "dones": done, "timeouts": timeouts}
 
     def observations(self, by_field: list[Any]) -> Any:
         return by_field[0] if self.keys is None else dict(zip(self.keys, by_field, strict=True))
@@ -60,12 +73,12 @@ class Signature:
             raise ValueError(f"{name} must be a dict with the keys {self.keys}: {error!r}.") from error
 
     def _conformed(self, values: Any, field: int, name: str) -> Array:
-        shape, dtype = self.schema.fields[field]
-        array, wanted = np.asarray(values, dtype), (self.n_envs, *shape)
+        wanted, dtype = self._steps[field]
+        array = np.asarray(values, dtype)
         if array.shape == wanted:
             return array
         discrete = isinstance(self.entries[field], spaces.Discrete) and array.size == self.n_envs
-        if not (discrete or (self.n_envs == 1 and array.shape == shape)):
+        if not (discrete or (self.n_envs == 1 and array.shape == wanted[1:])):
             where = f"{name}[{self.keys[field]!r}]" if self.keys else name
             raise ValueError(f"{where} has shape {array.shape}, but (n_envs, ...) = {wanted} was expected.")
         return array.reshape(wanted)

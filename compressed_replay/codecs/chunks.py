@@ -2,6 +2,7 @@
 
 import math
 import struct
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,11 +11,25 @@ import numpy as np
 import zstandard
 
 from ..coding import tracks
+from ..coding.chunks import CHUNK_FRAMES, deal_chunks, list_chunks, tail_starts
 from ..coding.memory import Array
 from .base import DamagedError, Decoder, State, Track, Writer, n_frames, require, trimmed
 
-CHUNK_FRAMES = 8
+_CACHED_BYTES = 256 << 10  # Of frames that are decompressed before any is dealt out.
 _WORTH_COMPRESSING = 0.92  # Above this share of the plain size, plain frames win by their speed.
+_MAX_WINDOW_BYTES = 2 << 20  # The most that level 3 asks for.
+_LEAST_SAVED_BYTES = 16  # Of a frame, beyond that share.
+
+
+class _Contexts(threading.local):
+    """Making one takes longer than a small chunk does, and none may serve two threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW_BYTES)
+
+
+_contexts = _Contexts()
 
 
 @dataclass(frozen=True)
@@ -49,10 +64,7 @@ class _PlainWriter(Writer):
 
 @dataclass(frozen=True)
 class Chunks(Decoder):
-    """Each group is CHUNK_FRAMES frames under zstd, and its entry gives where its codes *end*.
-
-    Frames after the last group, and a group that zstd could not shrink, are plain.
-    """
+    """zstd on a few frames at a time, laid out as ``coding.chunks`` says."""
 
     kind = "chunks"
     frame_bytes: int
@@ -61,35 +73,24 @@ class Chunks(Decoder):
     def compress(self, frames: Array) -> bytes:
         if self.differenced:  # Wrapping is intended: the decoder adds modulo 256 too.
             frames = np.concatenate([frames[:1], frames[1:] - frames[:-1]])
-        return zstandard.ZstdCompressor(level=3, write_content_size=False).compress(frames.data)
+        return _contexts.compressor.compress(frames.data)
 
     def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
-        depth, decompressor = out.shape[1], zstandard.ZstdDecompressor()
-        chunks: dict[tuple[int, int], Array] = {}
-        for segment, first, slot in requests[:, [tracks.SEGMENT, tracks.FIRST, tracks.SLOT]].tolist():
-            track, earlier, chunks = segment_tracks[segment], chunks, {}
-            require(0 <= first <= n_frames(track) - depth, "a frame lies outside its track")
-            for group in range(first // CHUNK_FRAMES, (first + depth - 1) // CHUNK_FRAMES + 1):
-                key, skip = (segment, group), first - group * CHUNK_FRAMES
-                chunks[key] = earlier[key] if key in earlier else self._chunk(track, group, decompressor)
-                frames = chunks[key][max(skip, 0) : skip + depth]
-                out[slot, max(-skip, 0) :][: len(frames)] = frames
-
-    def _chunk(self, track: Track, group: int, decompressor: zstandard.ZstdDecompressor) -> Array:
-        count = min(CHUNK_FRAMES, n_frames(track) - group * CHUNK_FRAMES)
-        n_groups, size = _n_groups(track), count * self.frame_bytes
-        start = _group_end(track, min(group, n_groups) - 1) + max(group - n_groups, 0) * CHUNK_FRAMES * self.frame_bytes
-        codes = memoryview(track)[start : _group_end(track, group) if group < n_groups else start + size]
-        if len(codes) == size:
-            return np.frombuffer(codes, np.uint8).reshape(count, -1)
-        frames = np.empty((count, self.frame_bytes), np.uint8)
+        chunks, sound = list_chunks(requests, out.shape[1], self.frame_bytes)
+        require(sound, "a frame lies outside its track")
+        n_at_once = min(_CACHED_BYTES // (CHUNK_FRAMES * self.frame_bytes), len(chunks)) or 1
+        contents = np.empty((n_at_once, CHUNK_FRAMES, self.frame_bytes), np.uint8)
+        room, reader = contents.data.cast("B"), _contexts.decompressor.stream_reader
         try:
-            require(decompressor.stream_reader(codes).readinto(frames) == size, "a chunk is too short")
+            for first in range(0, len(chunks), n_at_once):
+                some = chunks[first : first + n_at_once]
+                for i, (segment, _, count, start, end, _, _) in enumerate(some.tolist()):
+                    if (size := count * self.frame_bytes) != end - start:
+                        codes, at = memoryview(segment_tracks[segment])[start:end], i * CHUNK_FRAMES * self.frame_bytes
+                        require(reader(codes).readinto(room[at : at + size]) == size, "a chunk is too short")
+                deal_chunks(some, contents, self.differenced, requests, out)
         except zstandard.ZstdError as error:
             raise DamagedError(f"The data is damaged: {error}.") from error
-        for i in range(1, count if self.differenced else 0):
-            frames[i] += frames[i - 1]
-        return frames
 
     def writer(self, n_streams: int) -> Writer:
         return _ChunkWriter(self, n_streams)
@@ -104,12 +105,6 @@ class Chunks(Decoder):
 
 def _n_groups(track: Track) -> int:
     return struct.unpack_from("<q", track, tracks.N_GROUPS)[0]
-
-
-def _group_end(track: Track, group: int) -> int:
-    if group < 0:
-        return tracks.HEADER_BYTES
-    return struct.unpack_from("<I", track, len(track) - tracks.GROUP_BYTES * (group + 1) + 4)[0]
 
 
 class _ChunkWriter(_PlainWriter):
@@ -127,7 +122,7 @@ class _ChunkWriter(_PlainWriter):
         return grew
 
     def coded_bytes(self) -> Array:
-        return np.array([_group_end(track, _n_groups(track) - 1) for track in self.tracks])
+        return tail_starts(self.tracks)
 
     def finish(self, stream: int) -> bytes:
         track = tracks.resized(self.tracks[stream, None], self.tracks.shape[1] + tracks.GROUP_BYTES)[0]
@@ -138,7 +133,7 @@ class _ChunkWriter(_PlainWriter):
         group = _n_groups(track)
         count = min(n_frames(track) - group * CHUNK_FRAMES, CHUNK_FRAMES)
         if count >= at_least:
-            start = _group_end(track, group - 1)
+            start = int(tail_starts(track[None])[0])
             plain = track[start : start + count * self._codec.frame_bytes]
             codes = np.frombuffer(bytearray(self._codec.compress(plain.reshape(count, -1))), np.uint8)
             tracks.replace_tail(track, group * CHUNK_FRAMES, start, len(plain), min(plain, codes, key=len))
@@ -150,6 +145,6 @@ def best_fallback(frames: Array) -> tuple[Plain | Chunks, float]:
     count, frame_bytes = frames.shape
     sizes = {codec: len(codec.compress(frames)) for codec in (Chunks(frame_bytes, False), Chunks(frame_bytes, True))}
     best = min(sizes, key=sizes.__getitem__)
-    if sizes[best] > _WORTH_COMPRESSING * frames.size:
+    if sizes[best] > count * (_WORTH_COMPRESSING * frame_bytes - _LEAST_SAVED_BYTES):
         return Plain(frame_bytes), frame_bytes
     return best, sizes[best] / count

@@ -128,3 +128,22 @@ def request_stacks(
             _request(requests, count, table, field, next_places[i, 0], first, len(places) + i)
             count += 1
     return requests[:count]
+
+
+@kernel
+def split_requests(requests: Array, depth: int) -> tuple[Array, Array]:
+    """Requests for single frames, none repeated by a neighbour, and (slots, depth): which make up each stack."""
+    frames = np.empty((len(requests) * depth, tracks.REQUEST_COLUMNS), np.int64)
+    picks, count = np.empty((len(requests), depth), np.int64), 0
+    for row in range(len(requests)):
+        slot, shift = requests[row, tracks.SLOT], tracks.shift_from_last(requests, row, depth)
+        for i in range(depth):
+            if i + shift < depth:
+                picks[slot, i] = picks[requests[row - 1, tracks.SLOT], i + shift]
+                continue
+            for column in range(tracks.REQUEST_COLUMNS):
+                frames[count, column] = requests[row, column]
+            frames[count, tracks.FIRST] += i
+            frames[count, tracks.SLOT] = picks[slot, i] = count
+            count += 1
+    return frames[:count], picks

@@ -105,6 +105,20 @@ same_bytes = _block_operation("memcmp", ir.IntType(32))  # (first, offset, secon
 
 
 @intrinsic
+def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Start to bring a byte into the cache. It never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        flag = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0i8")
+        start = _locate(context, builder, signature.args[0], args[0], args[1], _INT64(1))
+        builder.call(function, [start, flag(0), flag(3), flag(1)])  # For reading, into every level, as data.
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
 def add_four(typing_context: Any, target: Any, pixels: Any, at: Any, offsets: Any, offsets_at: Any) -> Any:
     """Four uint8 ``pixels`` plus four int16 ``offsets``, held to 0..255, into the same place of ``target``."""
 

@@ -16,6 +16,7 @@ N_SYMBOLS = 128  # kind << 5 | number of plain bits
 CODE_BITS = 9
 TABLE_SIZE = 1 << CODE_BITS
 MAX_BYTES = 6  # The most that one coded integer takes.
+PEEK_BITS = 57
 _ESCAPE = 31
 _SYMBOL_BITS = 7
 
@@ -84,7 +85,7 @@ def put_bits(data: Array, at_bit: int, value: int, n_bits: int) -> int:
 
 @helper
 def peek_bits(data: Array, at_bit: int) -> int:
-    """The next 57 bits, with anything above them."""
+    """The next PEEK_BITS bits, with anything above them."""
     return load64(data, at_bit >> 3) >> (at_bit & 7)
 
 
@@ -107,9 +108,8 @@ def put(data: Array, at_bit: int, codes: Array, counts: Array, table: int, kind:
 
 
 @helper
-def get(data: Array, at_bit: int, tables: Array, table: int) -> tuple[int, int, int]:
-    """Read an integer by the ``table``-th decoding table: its kind, its value and the next bit position."""
-    bits = peek_bits(data, at_bit)
+def take(bits: int, tables: Array, table: int) -> tuple[int, int, int]:
+    """Read an integer from ``bits`` by the ``table``-th decoding table: its kind, its value and the bits it took."""
     entry = load16(tables, 2 * (table * TABLE_SIZE + (bits & TABLE_SIZE - 1)))
     symbol, length = entry >> CODE_BITS, entry & 15
     if symbol == _ESCAPE:
@@ -117,4 +117,11 @@ def get(data: Array, at_bit: int, tables: Array, table: int) -> tuple[int, int, 
         length += _SYMBOL_BITS
     n_plain = symbol & 31
     mask = (1 << n_plain) - 1
-    return symbol >> 5, (bits >> length & mask) + mask, at_bit + length + n_plain
+    return symbol >> 5, (bits >> length & mask) + mask, length + n_plain
+
+
+@helper
+def get(data: Array, at_bit: int, tables: Array, table: int) -> tuple[int, int, int]:
+    """Like ``take``, from a bit position, and giving the next one."""
+    kind, value, n_bits = take(peek_bits(data, at_bit), tables, table)
+    return kind, value, at_bit + n_bits

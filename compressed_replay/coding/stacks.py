@@ -57,32 +57,43 @@ def _split(
     target: Array,
     at: int,
     source: Array,
-    stream: int,
+    start: int,
+    size: int,
     channels: int,
     itemsize: int,
     outer: int,
     depth: int,
     spare: Array,
 ) -> None:
-    size = source.shape[1]
     if channels == 1:
-        transpose(target, at, source, stream * size, outer, depth, size // (outer * depth))
+        transpose(target, at, source, start, outer, depth, size // (outer * depth))
     elif outer == 1:
-        transpose(target, at, source, stream * size, size // (channels * itemsize), channels, itemsize)
+        transpose(target, at, source, start, size // (channels * itemsize), channels, itemsize)
     else:
-        transpose(spare, 0, source, stream * size, size // (channels * itemsize), channels, itemsize)
+        transpose(spare, 0, source, start, size // (channels * itemsize), channels, itemsize)
         transpose(target, at, spare, 0, outer, depth, size // (outer * depth))
+
+
+@helper
+def _take_newest_of_four(frames: Array, at: int, before: Array, after: Array, start: int, n_pixels: int) -> bool:
+    """Copy each pixel's last byte, of four. Return whether the others have only moved on by one."""
+    differences = np.uint32(0)
+    for pixel in range(n_pixels):
+        old, new = load32(before, start + 4 * pixel), load32(after, start + 4 * pixel)
+        differences = np.uint32(differences | (old >> 8 ^ new & 0xFFFFFF))
+        store8(frames, at + pixel, new >> 24)
+    return bool(differences == 0)
 
 
 @kernel
 def share_frames(
-    observations: Array,
+    before: Array,
+    after: Array,
     channels: int,
-    next_observations: Array,
-    next_channels: int,
     itemsize: int,
     outer: int,
-    last_stacks: Array,
+    last: Array,
+    resumes: bool,
     n_frames: Array,
     step: int,
     links: Array,
@@ -91,38 +102,47 @@ def share_frames(
 ) -> tuple[int, int]:
     """List the frames of one step of all streams that their tracks do not hold yet.
 
-    :param observations: uint8, (streams, bytes). In memory the first axis of an observation comes
-        last if ``channels``, its length, is over 1.
+    :param before: the observations as flat uint8, and ``after`` the next ones. In memory the first
+        axis of an observation comes last if ``channels``, its length, is over 1.
     :param outer: how many items of an observation come before its stacking axis.
-    :param last_stacks: (streams, depth, frame bytes), the last step's next observations. Updated.
+    :param last: (streams, depth, frame bytes). It takes ``after``, and holds the last step's if ``resumes``.
     :param n_frames: the length of each stream's track. Updated.
     :param links: receives, for each stream, where its two stacks start on the track, less ``step``.
     :param frames: receives the new frames, and ``streams`` whose they are.
     :return: the number of new frames, and of streams whose two stacks differ yet share no frame.
     """
-    n_streams, depth, frame_bytes = last_stacks.shape
+    n_streams, depth, frame_bytes = last.shape
     size = depth * frame_bytes
-    spare = np.empty((1, size), np.uint8)
-    last = last_stacks.reshape(n_streams, size)
+    spare = np.empty(2 * size, np.uint8)
     count = misses = 0
     for stream in range(n_streams):
-        before, at = count, count * frame_bytes
-        _split(frames, at, observations, stream, channels, itemsize, outer, depth, spare)
-        if step == 0 or not same_bytes(frames, at, last, stream * size, size):
+        start, first_count = stream * size, count
+        if not (resumes and same_bytes(before, start, last, start, size)):
+            _split(frames, count * frame_bytes, before, start, size, channels, itemsize, outer, depth, spare)
             count += depth
-        links[stream, 0] = n_frames[stream] + count - before - depth - step
-        _split(last, stream * size, next_observations, stream, next_channels, itemsize, outer, depth, spare)
-        n_new = 1
+        copy_bytes(last, start, after, start, size)
+        links[stream, 0] = n_frames[stream] + count - first_count - depth - step
+
+        at = count * frame_bytes
         if depth == 1:
-            misses += not same_bytes(frames, at, last, stream * size, size)
-        elif not same_bytes(frames, at + frame_bytes, last, stream * size, size - frame_bytes):
-            n_new = depth
-            misses += not same_bytes(frames, at, last, stream * size, size)
-        copy_bytes(frames, count * frame_bytes, last, (stream + 1) * size - n_new * frame_bytes, n_new * frame_bytes)
-        count += n_new
-        for i in range(before, count):
+            slides = False
+        elif channels == outer == 1:
+            slides = same_bytes(before, start + frame_bytes, after, start, size - frame_bytes)
+            copy_bytes(frames, at, after, start + size - frame_bytes, frame_bytes)
+        elif depth == 4 and itemsize == 1 and ((channels, outer) == (4, 1) or (channels, outer) == (1, frame_bytes)):
+            slides = _take_newest_of_four(frames, at, before, after, start, frame_bytes)
+        else:
+            _split(spare, size, before, start, size, channels, itemsize, outer, depth, spare)
+            _split(frames, at, after, start, size, channels, itemsize, outer, depth, spare)
+            slides = same_bytes(spare, size + frame_bytes, frames, at, size - frame_bytes)
+            copy_bytes(frames, at, frames, at + size - frame_bytes, frame_bytes)
+        if not slides:
+            _split(frames, at, after, start, size, channels, itemsize, outer, depth, spare)
+            misses += not same_bytes(before, start, after, start, size)
+        count += 1 if slides else depth
+        for i in range(first_count, count):
             streams[i] = stream
-        n_frames[stream] += count - before
+        n_frames[stream] += count - first_count
         links[stream, 1] = n_frames[stream] - depth - step
     return count, misses
 
@@ -132,7 +152,7 @@ def join_frames(stacks: Array, slots: Array, outer: int) -> None:
     """Turn ``stacks[slots]``, (depth, frame bytes) each, into observations, in place."""
     _, depth, frame_bytes = stacks.shape
     size = depth * frame_bytes
-    flat, spare = stacks.reshape(len(stacks), size), np.empty((1, size), np.uint8)
+    flat, spare = stacks.reshape(len(stacks), size), np.empty(size, np.uint8)
     for slot in slots:
         copy_bytes(spare, 0, flat, slot * size, size)
         transpose(flat, slot * size, spare, 0, depth, outer, frame_bytes // outer)

@@ -83,13 +83,20 @@ def same_track(requests: Array, row: int) -> bool:
 
 
 @helper
+def shift_from_last(requests: Array, row: int, depth: int) -> int:
+    """How many frames later than the request before this one starts, or ``depth`` if it can share none."""
+    shift = requests[row, FIRST] - requests[row - 1, FIRST] if same_track(requests, row) else depth
+    return shift if 0 <= shift < depth else depth
+
+
+@helper
 def begin_request(requests: Array, row: int, track: Array, out: Array) -> int:
     """Copy the frames that a request shares with the one before. Return how many, or -1 if it leaves its track."""
     _, depth, frame_bytes = out.shape
     if not 0 <= requests[row, FIRST] <= load64(track, N_FRAMES) - depth:
         return -1
-    shift = requests[row, FIRST] - requests[row - 1, FIRST] if same_track(requests, row) else depth
-    if not 0 <= shift < depth:
+    shift = shift_from_last(requests, row, depth)
+    if shift == depth:
         return 0
     source = (requests[row - 1, SLOT] * depth + shift) * frame_bytes
     copy_bytes(out, requests[row, SLOT] * depth * frame_bytes, out, source, (depth - shift) * frame_bytes)

@@ -14,7 +14,7 @@ from ..codecs.chunks import Chunks, Plain
 from ..codecs.tiles import Codebook, CodebookFullError
 from ..coding.memory import Array
 from ..store.clip import Clip, CodedClip
-from ..store.field import Field
+from ..store.field import SMALL_FRAME_BYTES, Field
 from ..store.layout import MAX_DEPTH, Layout
 from ..store.schema import Schema, Spec
 from ..store.segment import Format
@@ -33,7 +33,7 @@ class ExactEncoder:
     """Its messages must all reach one ``ExactDecoder``, whole and in order."""
 
     def __init__(self, schema: Schema) -> None:
-        self._fields = [_FieldEncoder(spec) for spec in schema.fields]
+        self._fields = list(map(_FieldEncoder, schema.fields, schema.field_bytes))
 
     def encode(self, clip: Clip) -> bytes:
         blobs = [records.pack(clip.records)]
@@ -43,8 +43,9 @@ class ExactEncoder:
 
 
 class _FieldEncoder:
-    def __init__(self, spec: Spec) -> None:
-        self._field = Field(*spec, _ALLOWANCE_BYTES, retries=True)
+    def __init__(self, spec: Spec, size: int) -> None:
+        coded = size >= SMALL_FRAME_BYTES  # The message's own zstd does better on smaller ones.
+        self._field = Field(*spec, _ALLOWANCE_BYTES, retries=True, coded=coded)
         self._known: Format | None = None  # To the other end,
         self._extent = tiles.EMPTY  # and how much of its codebook.
 

@@ -38,7 +38,7 @@ class Cutter:
                     field.adopt(find_layout(before, after))
             self._block = Block(0, self._clip_steps, self._fields, self._n_streams, self._schema.record.itemsize)
         block = self._block
-        block.append(pairs, self._staging.records, self._staging.links)
+        block.append(pairs, self._staging)
         size = sum(field.n_frames * field.format.layout.frame_bytes for field in block.fields)
         return clips if block.can_continue and size < _CLIP_BYTES * self._n_streams else clips + self.cut()
 

@@ -1,6 +1,6 @@
 """Which segment to drop. Each policy is a function of the segments and a seed, so it has no state to save."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,10 +16,6 @@ def _lots(spans: Array, seed: int) -> Array:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
     return keys / 2.0**64
-
-
-def _oldest(spans: Array, seed: int) -> int:
-    return 0
 
 
 def _reservoir(spans: Array, seed: int) -> int:
@@ -39,10 +35,13 @@ def _balanced(spans: Array, seed: int) -> int:
     return int((density[bins] * (1 + _lots(spans, seed) / 4)).argmax())
 
 
-POLICIES: dict[str, Callable[[Array, int], int]] = {"fifo": _oldest, "reservoir": _reservoir, "balanced": _balanced}
+POLICIES = ("fifo", "reservoir", "balanced")
 
 
 def choose_victim(segments: Sequence[Segment], policy: str, seed: int) -> int:
     """A position in ``segments``. The newest wait their turn, so that the last step added can be read and amended."""
+    if policy == "fifo":
+        return 0
     older = [segment[:3] for segment in segments if segment.first_step != segments[-1].first_step]
-    return POLICIES[policy](np.array(older or [segment[:3] for segment in segments], np.int64), seed)
+    choose = _reservoir if policy == "reservoir" else _balanced
+    return choose(np.array(older or [segment[:3] for segment in segments], np.int64), seed)

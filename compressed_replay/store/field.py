@@ -3,13 +3,14 @@
 import numpy as np
 
 from ..codecs.base import State, Writer, n_frames
-from ..codecs.chunks import CHUNK_FRAMES, Chunks, Plain, best_fallback
+from ..codecs.chunks import Chunks, Plain, best_fallback
 from ..codecs.tiles import Codebook
+from ..coding.chunks import CHUNK_FRAMES
 from ..coding.memory import Array
 from .layout import Layout, find_layout
 from .segment import Format
 
-MIN_CODED_BYTES = 256  # Smaller frames are kept plain: no codec earns its time on them.
+SMALL_FRAME_BYTES = 256  # Below this, frames are plain until zstd shows that coding them would earn its time.
 _MOST_RESERVED_BYTES = 32 << 10
 _MAX_PATIENCE = 4096
 
@@ -53,7 +54,7 @@ class Field:
     def open(self, n_streams: int) -> tuple[Format, Writer]:
         if self.format is None:
             size, row_bytes = self.layout.frame_bytes, self.layout.row_bytes
-            coded = self._coded and size >= MIN_CODED_BYTES
+            coded = self._coded and (size >= SMALL_FRAME_BYTES or self._fallback_rate > 0)
             self.format = Format(self.layout, Codebook(size, row_bytes) if coded else Plain(size))
         decoder = self.format.decoder
         assert isinstance(decoder, Codebook | Plain | Chunks)
@@ -87,12 +88,7 @@ class Field:
         self._unsettled_frames += new_frames
         count = min(n_frames(track), CHUNK_FRAMES)
         frame_bytes = self.layout.frame_bytes
-        if (
-            not self.format
-            or frame_bytes < MIN_CODED_BYTES
-            or self._unsettled_bytes < self._allowance // 16
-            or not count
-        ):
+        if not (self.format and self._coded and count) or self._unsettled_bytes < self._allowance // 16:
             return
         fallback, rate = best_fallback(self.format.decoder.decode(track, n_frames(track) - count, count))
         spent, par = self._unsettled_bytes, int(rate * self._unsettled_frames)
@@ -104,10 +100,12 @@ class Field:
                 self._fallback_rate = rate
                 self.retire(fallback)
             return
+        if frame_bytes < SMALL_FRAME_BYTES and fallback == self.format.decoder == Plain(frame_bytes):
+            return
         # Tiles get another try once it would add 3% at worst, or when the stream has turned simpler.
         self._credit += spent // 32 if self._retries else 0
         if self._credit >= self._allowance or rate < self._fallback_rate / 3:
-            self._credit = self._allowance
+            self._credit, self._fallback_rate = self._allowance, rate
             self.retire()
         elif fallback != self.format.decoder:
             self.retire(fallback)

@@ -9,6 +9,7 @@ from ..codecs.base import Track
 from ..coding import lookup, tracks
 from ..coding.memory import Array
 from .block import Block
+from .layout import Layout
 from .schema import Schema
 from .segment import Format, Shelf, table_row
 
@@ -23,22 +24,19 @@ class Reader:
 
     def __init__(self, schema: Schema, shelf: Shelf, block: Block | None) -> None:
         self._schema, self.shelf, self._block = schema, shelf, block
-        rows = [segment.row for segment in shelf.segments]
+        n_open, n_fields = len(block.records) if block else 0, len(schema.fields)
         self._tracks: list[list[Track]] = [
-            [segment.tracks[field] for segment in shelf.segments] for field in range(len(schema.fields))
+            [segment.tracks[field] for segment in shelf.segments] for field in range(n_fields)
         ]
-        self._formats: dict[int, Format] = {id(format_): format_ for format_ in shelf.live_frames}
-        self._open_arrays = self._arrays_of(block)
-        if block:
-            formats = [field.format for field in block.fields]
-            self._formats.update((id(format_), format_) for format_ in formats)
-            for stream, (records, *open_tracks) in enumerate(zip(*self._open_arrays, strict=True)):
-                rows.append(table_row(stream, block.first_step, 0, records, formats, open_tracks))
-                for field_tracks, track in zip(self._tracks, open_tracks, strict=True):
-                    field_tracks.append(track)
-        columns = lookup.FIELDS + 2 * len(schema.fields)
-        self.table = np.frombuffer(bytearray().join(rows), np.int64).reshape(len(rows), columns)
-        self._open_counts = self.table[len(shelf.segments) :, lookup.COUNT]
+        formats = [*shelf.live_frames, *[field.format for field in (block.fields if block else [])]]
+        self._formats = {id(format_): format_ for format_ in formats}
+        columns = lookup.FIELDS + 2 * n_fields
+        rows = bytearray().join([*[segment.row for segment in shelf.segments], bytes(8 * columns * n_open)])
+        self.table = np.frombuffer(rows, np.int64).reshape(-1, columns)
+        self._open_rows = self.table[len(shelf.segments) :]
+        self._open_counts = self._open_rows[:, lookup.COUNT]
+        self._open_ids: list[int] = []
+        self.catch_up(shelf, block)
 
     @cached_property
     def _blocks(self) -> tuple[Array, Array]:
@@ -55,19 +53,28 @@ class Reader:
         """Places of positions in the list of all transitions held, oldest first."""
         return lookup.locate_in_list(*self._blocks, positions, self.n_transitions)
 
-    @staticmethod
-    def _arrays_of(block: Block | None) -> list[Array]:
-        return [block.records, *[field.writer.tracks for field in block.fields]] if block else []
-
     def catch_up(self, shelf: Shelf, block: Block | None) -> bool:
         """Take in the steps added since, if nothing else has changed. Return whether that was so."""
         if shelf is not self.shelf or block is not self._block:
             return False
         if block:
-            if list(map(id, self._arrays_of(block))) != list(map(id, self._open_arrays)):
-                return False
+            arrays = [block.records, *[field.writer.tracks for field in block.fields]]
+            if (ids := list(map(id, arrays))) != self._open_ids:
+                self._open_ids = []
+                self._point_at(block, arrays)
+                self._open_arrays, self._open_ids = arrays, ids
             self._open_counts.fill(block.n_steps)
         return True
+
+    def _point_at(self, block: Block, arrays: list[Array]) -> None:
+        formats = [field.format for field in block.fields]
+        rows = [
+            table_row(stream, block.first_step, 0, records, formats, open_tracks)
+            for stream, (records, *open_tracks) in enumerate(zip(*arrays, strict=True))
+        ]
+        self._open_rows[:] = np.frombuffer(b"".join(rows), np.int64).reshape(len(rows), -1)
+        for field_tracks, open_tracks in zip(self._tracks, arrays[1:], strict=True):
+            field_tracks[len(self.shelf.segments) :] = open_tracks
 
     def follow(self, places: Array, length: int) -> Array:
         return lookup.follow(self.table, places, length)
@@ -76,17 +83,29 @@ class Reader:
         """uint8 (n, record bytes); see ``Schema.structured``."""
         return lookup.gather_records(self.table, places, self._schema.columns, self._schema.record.itemsize)
 
+    def requests(self, field: int, places: Array, records: Array, next_places: Array, next_records: Array) -> Array:
+        """What ``observations`` asks of the decoders. Places that are nowhere have no request."""
+        link_at = self._schema.link_offsets[field]
+        return lookup.request_stacks(self.table, field, link_at, places, records, next_places, next_records)
+
     def observations(self, field: int, places: Array, records: Array, next_places: Array, next_records: Array) -> Array:
         """A new array of the observations at ``places``, then the next observations at ``next_places``."""
         shape, dtype = self._schema.fields[field]
-        requests = lookup.request_stacks(
-            self.table, field, self._schema.link_offsets[field], places, records, next_places, next_records
-        )
+        requests = self.requests(field, places, records, next_places, next_records)
         count = len(places) + len(next_places)
         out = (np.empty if len(requests) == count else np.zeros)((count, self._schema.field_bytes[field]), np.uint8)
         for format_, own in self._by_format(requests):
             format_.read(own, self._tracks[field], out)
         return out.view(dtype).reshape(count, *shape)
+
+    def common_layout(self, requests: Array) -> Layout | None:
+        layouts = {format_.layout for format_, _ in self._by_format(requests)}
+        return layouts.pop() if len(layouts) == 1 else None
+
+    def read_frames(self, field: int, requests: Array, out: Array) -> None:
+        """Serve requests for single frames into ``out``, uint8 (slots, frame bytes)."""
+        for format_, own in self._by_format(requests):
+            format_.decoder.read(own, self._tracks[field], out[:, None])
 
     def _by_format(self, requests: Array) -> Sequence[tuple[Format, Array]]:
         if len(self._formats) == 1:

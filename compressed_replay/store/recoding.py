@@ -37,13 +37,12 @@ def recoded(segment: Segment, number: int, target: Format) -> Segment:
 
 def most_wasteful(shelf: Shelf, least_bytes: int) -> Format | None:
     """A generation of which over ``least_bytes`` serve only frames that are gone, judging by their codes' share."""
-    for format_, live in shelf.live_bytes.items():
-        codebook = format_.decoder
-        if isinstance(codebook, Codebook) and live < codebook.track_bytes:
-            wasted = codebook.sizes().total() * (1 - live / codebook.track_bytes)
-            if wasted > least_bytes:
-                return format_
-    return None
+    wasted = {
+        format_: codebook.sizes().total() * (1 - live / codebook.track_bytes)
+        for format_, live in shelf.live_bytes.items()
+        if isinstance(codebook := format_.decoder, Codebook) and live < codebook.track_bytes
+    }
+    return max((format_ for format_ in wasted if wasted[format_] > least_bytes), key=wasted.__getitem__, default=None)
 
 
 def rebuilt(shelf: Shelf, old: Format) -> tuple[Shelf, Format]:

@@ -45,6 +45,6 @@ class Staging:
     def fill(self, columns: Mapping[str, Any]) -> None:
         for name, values in columns.items():
             try:
-                self._columns[name][...] = np.asarray(values)
+                self._columns[name][...] = values
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Cannot store these {name}: {error}.") from error

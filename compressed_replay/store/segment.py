@@ -3,8 +3,7 @@
 import struct
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..codecs.base import Decoder, Track, n_frames
@@ -98,13 +97,28 @@ class Shelf:
 
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
         self.segments = tuple(segments)
+        self.n_transitions = 0
+        self.live_frames: Counter[Format] = Counter()
+        self.live_bytes: Counter[Format] = Counter()
+        self.sizes: Counter[str] = Counter()
+        for segment in self.segments:
+            self.n_transitions += segment.length
+            self.sizes["metadata"] += len(segment.records)
+            self.sizes["indices"] += segment.overhead_bytes
+            for format_, track in zip(segment.formats, segment.tracks, strict=True):
+                self.live_frames[format_] += n_frames(track)
+                self.live_bytes[format_] += len(track)
+                self.sizes["codes"] += len(track)
 
-    def replacing(self, position: int, segment: Segment | None) -> "Shelf":
-        return Shelf([*self.segments[:position], *([segment] if segment else []), *self.segments[position + 1 :]])
-
-    @cached_property
-    def n_transitions(self) -> int:
-        return sum(segment.length for segment in self.segments)
+    def spliced(self, start: int, stop: int, new: Iterable[Segment] = ()) -> "Shelf":
+        """The shelf with ``new`` in the place of some segments. Only those are counted again."""
+        gone, shelf = Shelf(self.segments[start:stop]), Shelf(new)
+        shelf.segments = self.segments[:start] + shelf.segments + self.segments[stop:]
+        shelf.n_transitions += self.n_transitions - gone.n_transitions
+        shelf.live_frames += self.live_frames - gone.live_frames
+        shelf.live_bytes += self.live_bytes - gone.live_bytes
+        shelf.sizes += self.sizes - gone.sizes
+        return shelf
 
     @property
     def kept_share(self) -> float:
@@ -112,26 +126,3 @@ class Shelf:
         first, last = self.segments[0], self.segments[-1]
         n_streams = 1 + max(segment.stream for segment in self.segments)
         return self.n_transitions / (n_streams * (last.first_step + last.length - first.first_step))
-
-    @cached_property
-    def live_frames(self) -> Counter[Format]:
-        return self._by_format(n_frames)
-
-    @cached_property
-    def live_bytes(self) -> Counter[Format]:
-        return self._by_format(len)
-
-    def _by_format(self, measure: Callable[[bytes], int]) -> Counter[Format]:
-        totals: Counter[Format] = Counter()
-        for segment in self.segments:
-            for format_, track in zip(segment.formats, segment.tracks, strict=True):
-                totals[format_] += measure(track)
-        return totals
-
-    @cached_property
-    def sizes(self) -> Counter[str]:
-        return Counter(
-            codes=sum([len(track) for segment in self.segments for track in segment.tracks]),
-            metadata=sum([len(segment.records) for segment in self.segments]),
-            indices=sum([segment.overhead_bytes for segment in self.segments]),
-        )

@@ -1,9 +1,10 @@
 """The store: transitions of parallel streams, kept as segments."""
 
 import threading
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +28,9 @@ from .recoding import most_wasteful, rebuilt
 from .schema import Schema, Staging
 from .segment import Segment, Shelf, Source
 from .settings import Settings
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 _REBUILT_FRAMES = 1 << 16
 _SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
@@ -101,9 +105,8 @@ class Store:
         :param pairs: for each field, observations and next observations of its dtype, (streams, *shape).
         :param columns: for each column, values that can be assigned to an array of (streams, *shape).
         """
-        staging = self._staging
-        staging.fill(columns)
-        self._append(pairs, lambda block: block.append(pairs, staging.records, staging.links))
+        self._staging.fill(columns)
+        self._append(pairs, Block.append, pairs, self._staging)
 
     def extend(self, clip: Clip) -> None:
         """Add a clip's steps to a store of one stream, and code its frames as if they had come one by one."""
@@ -111,7 +114,7 @@ class Store:
             for field, layout in zip(self.fields, clip.layouts, strict=True):
                 field.adopt(layout)
         if clip.layouts == [field.layout for field in self.fields]:
-            self._append([], lambda block: block.extend(self.schema, clip))
+            self._append([], Block.extend, self.schema, clip)
             return
         for record, pairs in zip(clip.records, clip.pairs(self.schema), strict=True):
             self._staging.records[0] = record
@@ -123,19 +126,19 @@ class Store:
         self._shelve([segment.starting_at(self.n_steps)], self.n_steps + segment.length)
         self.evict()
 
-    def _append(self, pairs: list[Pair], write: Callable[[Block], bool]) -> None:
+    def _append(self, pairs: list[Pair], write: Callable[[Block, A, B], bool], first: A, second: B) -> None:
         """:param pairs: any observations from which an empty store can find its layouts."""
         block = self.contents.block
         if block is None or not block.can_continue:
             block = self._open(pairs)
         try:
-            changed = write(block)
+            changed = write(block, first, second)
         except CodebookFullError:  # One step of huge frames may not fit even a new one.
             for field in self.fields:
                 if field.codebook:
                     field.retire(Chunks(field.layout.frame_bytes, differenced=False))
             block = self._open(pairs)
-            changed = write(block)
+            changed = write(block, first, second)
         try:
             if changed := changed or block.n_steps == block.most_steps:
                 self._review(block)
@@ -159,7 +162,8 @@ class Store:
         most_steps = (
             min(self._limits.segment_steps, max(step // 2, 128)) if self.ladders else self._limits.segment_steps
         )
-        block = Block(step, most_steps, self.fields, self.n_streams, self.schema.record.itemsize)
+        room = shelf.segments[-1].length // 2 if shelf.segments and not self.settings.max_bytes else 0
+        block = Block(step, most_steps, self.fields, self.n_streams, self.schema.record.itemsize, room)
         self.contents = Contents(shelf, block, step)
         return block
 
@@ -178,8 +182,9 @@ class Store:
 
     def _shelve(self, new: list[Segment], n_steps: int) -> None:
         oldest = n_steps - self.capacity // self.n_streams if self.in_rows else 0
-        segments = (*self.shelf.segments, *new)
-        shelf = Shelf([segment for segment in segments if segment.first_step + segment.length > oldest])
+        shelf = self.shelf.spliced(end := len(self.shelf.segments), end, new)
+        if n_gone := bisect_right(shelf.segments, oldest, key=lambda segment: segment.first_step + segment.length):
+            shelf = shelf.spliced(0, n_gone)
         self.contents, self._reader = Contents(shelf, None, n_steps), None
         self._retire_codebooks(worn_too=True)
         self.upkeep.notice_new_segments(n_steps)
@@ -215,7 +220,8 @@ class Store:
 
     def replace(self, position: int, segment: Segment | None) -> None:
         """Put a recoded segment in the place of its original, or drop that."""
-        self.contents, self._reader = self.contents._replace(shelf=self.shelf.replacing(position, segment)), None
+        shelf = self.shelf.spliced(position, position + 1, [segment] if segment else [])
+        self.contents, self._reader = self.contents._replace(shelf=shelf), None
         self._retire_codebooks(worn_too=self.contents.block is None)
 
     def evict(self) -> None:
@@ -266,7 +272,6 @@ class Store:
         shelf, block, _ = self.contents
         if self._reader is None or not self._reader.catch_up(shelf, block):
             self._reader = Reader(self.schema, shelf, block)
-            self._reader.catch_up(shelf, block)
         return self._reader
 
     def write(self, name: str, places: Array, values: Array) -> None:
@@ -285,7 +290,10 @@ class Store:
                 self.schema.structured(records)[name][places[chosen, 1]] = values[chosen]
                 packed = pack_records(records, self.schema.columns).tobytes()
                 segments[position] = segments[position].with_records(packed)
-        self.contents = self.contents._replace(shelf=Shelf(segments))
+        changed = positions[(positions >= 0) & (positions < len(segments))].tolist()
+        if changed:
+            start, stop = changed[0], changed[-1] + 1
+            self.contents = self.contents._replace(shelf=shelf.spliced(start, stop, segments[start:stop]))
         self.evict()
 
     def sizes(self) -> Counter[str]:
