@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import array_bytes
+from benchmarks import rivals
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import game_name
 from compressed_replay.coding.memory import Array
@@ -61,19 +61,16 @@ def _train_lossy(run: Run, out: Path, eval_games: int, whole: Path) -> Outcome:
 
 def _costs(folder: Path) -> Outcome:
     """Bytes a transition, for a whole run's transitions in other buffers and for its second half alone in ours."""
-    import sb3_extra_buffers.compressed as extra  # It prints when imported.
-
     ours = _buffer_of(folder)
     n_rows, both_spaces = ours.size(), (ours.observation_space, ours.action_space)
     rows = np.unique(np.linspace(0, n_rows - 1, _EXTRA_ROWS).astype(int))
-    frugal = {"optimize_memory_usage": True, "handle_timeout_termination": False, "compression_method": "zstd9"}
-    peer = extra.CompressedReplayBuffer(len(rows) * N_ENVS, *both_spaces, "cpu", N_ENVS, **frugal)
+    peer = rivals.extra(len(rows) * N_ENVS, *both_spaces, N_ENVS, level=9)
     _copy(ours, rows, peer)
     late = CompressedReplayBuffer(n_rows * N_ENVS // 2, *both_spaces, "cpu", N_ENVS)
     _copy(ours, np.arange(n_rows // 2, n_rows), late)
     return {
         "stock": ours.stats()["stock_nbytes"] // (n_rows * N_ENVS),
-        "extra": round(array_bytes(peer) / (len(rows) * N_ENVS), 1),
+        "extra": round(rivals.bytes_of(peer) / (len(rows) * N_ENVS), 1),
         "second_half": round(late.nbytes / late.stats()["transitions"], 1),
     }
 

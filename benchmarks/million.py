@@ -6,39 +6,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from compressed_replay import CompressedReplayBuffer
 
 from . import results, timing
-from .peers import warm_up
-from .streams import recorded
+from .peers import GAMES, warm_up
+from .streams import cached, recorded
 
 
-def million(games: tuple[str, ...] = ("Pong", "MsPacman"), steps: int = 1_000_000, out: Path = results.FOLDER) -> None:
+def million(games: tuple[str, ...] = GAMES, steps: int = 1_000_000, out: Path = results.FOLDER) -> None:
     """Process growth, pauses, sampling, saving and loading, on a fill in which no frame is replayed twice."""
 
     def isolated(game: str) -> Any:
-        recorded(game, steps)
+        cached(game, steps)
         return timing.isolated(_fill, game, steps)
 
     results.measure("million", out, {"steps": steps}, {game: partial(isolated, game) for game in games})
 
 
-def _private_bytes() -> int:
-    memory = psutil.Process().memory_info()
-    return memory.rss - memory.shared  # Leaves out the mapped recording.
-
-
 def _fill(game: str, steps: int) -> dict[str, Any]:
     recording = recorded(game, steps)
     warm_up(recording)
-    before, longest = _private_bytes(), 0.0
+    before, longest = timing.private_bytes(), 0.0
     buffer, stream = CompressedReplayBuffer(steps, *recording.spaces, "cpu"), recording.transitions(steps)
     while times := timing.time_adds(buffer, itertools.islice(stream, 1000)):
         longest = max(longest, *times)
         buffer.sample(32)
-    growth, stats = _private_bytes() - before, buffer.stats()
+    growth, stats = timing.private_bytes() - before, buffer.stats()
 
     timing.prepare()
     small = CompressedReplayBuffer(steps // 10, *recording.spaces, "cpu")

@@ -1,7 +1,5 @@
-"""The exact buffer beside SB3's, ``sb3-extra-buffers`` and zstd on chunks of frames."""
+"""The exact buffer beside SB3's and other libraries' buffers."""
 
-import itertools
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,21 +10,16 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import make_vec_env
-from compressed_replay.codecs.chunks import Chunks
-from compressed_replay.coding.memory import Array
-from compressed_replay.stock import COLUMNS
 
-from . import results, timing
+from . import results, rivals, timing
 from .streams import Recording, recorded
 
 GAMES = (
     *("Pong", "Breakout", "Qbert", "Pitfall", "SpaceInvaders"),
     *("MsPacman", "Seaquest", "Riverraid", "BeamRider", "Enduro"),
 )
-_TURN_STEPS = 2000
-_CHUNK_FRAMES = 40
-# sb3-extra-buffers codes each stack alone, so a fifth of the stream shows its costs; its size is scaled up.
-_EXTRA_SHARE = 5
+# The rivals' costs do not change as they fill, so a share of the stream shows them; their sizes are scaled up.
+_RIVALS_SHARE = 10
 
 
 def peers(games: tuple[str, ...] = GAMES, steps: int = 100_000, out: Path = results.FOLDER) -> None:
@@ -43,56 +36,28 @@ def warm_up(recording: Recording, **options: Any) -> None:
 
 
 def _compare(game: str, steps: int) -> dict[str, Any]:
-    import sb3_extra_buffers.compressed as extra  # It prints when imported.
-
     timing.prepare()
     recording = recorded(game, steps)
     warm_up(recording)
-    arguments: Any = (steps, *recording.spaces, "cpu")
-    # Of levels -20 to 9, this one adds fastest, and samples within a tenth of the fastest.
-    zstd = {"compression_method": "zstd-1", "handle_timeout_termination": False}
-    buffers: dict[str, Any] = {
-        "ours": CompressedReplayBuffer(*arguments),
-        "stock": ReplayBuffer(*arguments),
-        "extra": extra.CompressedReplayBuffer(steps // _EXTRA_SHARE, *arguments[1:], **zstd),
-        "extra_shared": extra.CompressedReplayBuffer(
-            steps // _EXTRA_SHARE, *arguments[1:], optimize_memory_usage=True, **zstd
-        ),
-    }
-    for array in (buffers["stock"].observations, buffers["stock"].next_observations):
-        array.fill(0)  # As after its first wrap. Until then it adds several times slower.
-
-    streams = {name: recording.transitions(steps) for name in buffers}
-    adds: dict[str, list[float]] = {name: [] for name in buffers}
-    for _ in range(0, steps, _TURN_STEPS):
-        for name, buffer in buffers.items():
-            adds[name] += timing.time_adds(
-                buffer, itertools.islice(streams[name], _TURN_STEPS * buffer.buffer_size // steps)
-            )
-
-    metadata_bytes = sum(getattr(buffers["stock"], name).nbytes for name in COLUMNS)
-    nbytes = {
-        name: buffer.nbytes if name == "ours" else array_bytes(buffer) * steps // buffer.buffer_size
-        for name, buffer in buffers.items()
-    }
+    ours, share = CompressedReplayBuffer(steps, *recording.spaces, "cpu"), steps // _RIVALS_SHARE
+    buffers: dict[str, Any] = {"ours": ours, "stock": rivals.stock(steps, *recording.spaces)}
+    others = {name: make(share, *recording.spaces) for name, make in rivals.RIVALS.items()}
+    adds = timing.adds_in_turns(
+        {name: (buffer, recording.transitions(steps), steps) for name, buffer in buffers.items()}
+        | {name: (buffer, recording.transitions(share), share) for name, buffer in others.items()}
+    )
+    nbytes = {name: rivals.bytes_of(buffer) * _RIVALS_SHARE for name, buffer in others.items()}
+    calls = {name: partial(buffer.sample, 32) for name, buffer in (buffers | others).items()}
     return {
-        "nbytes": {**nbytes, "zstd_chunks": zstd_chunk_bytes(recording.frames) + metadata_bytes},
+        "nbytes": {"ours": ours.nbytes, "stock": ours.stats()["stock_nbytes"], **nbytes},
         "add_us": {name: round(float(np.mean(times)) * 1e6, 1) for name, times in adds.items()},
         "longest_add_ms": round(max(adds["ours"]) * 1e3, 1),
-        "sample_us": timing.in_turns({name: partial(buffer.sample, 32) for name, buffer in buffers.items()}),
-        "dqn_step_us": dqn_step_times(game, {name: buffers[name] for name in ("ours", "stock")}),
+        "sample_us": timing.in_turns(calls, n_calls=40),
+        "sample_256_us": timing.in_turns(
+            {name: partial(each.sample, 256) for name, each in buffers.items()}, n_calls=8
+        ),
+        "dqn_step_us": dqn_step_times(game, buffers),
     }
-
-
-def array_bytes(buffer: ReplayBuffer) -> int:
-    arrays = [array for array in vars(buffer).values() if isinstance(array, np.ndarray)]
-    return sum(array.nbytes + (sum(map(sys.getsizeof, array.flat)) if array.dtype == object else 0) for array in arrays)
-
-
-def zstd_chunk_bytes(frames: Array) -> int:
-    chunks = [frames[start : start + _CHUNK_FRAMES] for start in range(0, len(frames), _CHUNK_FRAMES)]
-    codecs = [Chunks(frames[0].nbytes, differenced) for differenced in (False, True)]
-    return sum(min(len(codec.compress(chunk)) for codec in codecs) for chunk in chunks)
 
 
 def dqn_step_times(

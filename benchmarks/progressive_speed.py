@@ -16,7 +16,7 @@ from compressed_replay.coding.memory import Array, address_of
 from . import results, timing
 from .lossy import filled
 from .progressive_trial import CLIP_FRAMES, CLIP_STEPS, Trial
-from .streams import _make
+from .streams import make
 
 _BATCH, _MAX_APART = 32, 5
 
@@ -49,7 +49,7 @@ def _huffman_bytes(codec: ProgressiveCodec, clips: Array) -> int:
 
 
 def _timed(source: str, fitted: int, n_clips: int, steps: int) -> dict[str, Any]:
-    trial, env, rng = Trial.of_random_play(source, fitted, n_clips), _make(source), np.random.default_rng(0)
+    trial, env, rng = Trial.of_random_play(source, fitted, n_clips), make(source), np.random.default_rng(0)
     codec, (exact, _) = ProgressiveCodec.fit(trial.fitted, steps), filled(trial.recording, fitted)
     coded = [codec.encode(clip) for clip in trial.clips]
     env.reset()

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import zstandard
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from stable_baselines3.common import env_util
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.coding.memory import Array
+from compressed_replay.spaces import Space
 from probes.cache import replacing
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
@@ -34,13 +37,19 @@ class Recording:
 
     @property
     def depth(self) -> int:
-        """Grey frames are stacked, as for DQN; colour frames are not."""
+        """Grey frames are stacked, as for DQN; colour frames and vectors are not."""
         return 4 if self.frames.ndim == 3 else 1
 
     @property
-    def spaces(self) -> tuple[spaces.Box, spaces.Discrete[Any]]:
-        shape = (4 if self.depth > 1 else 3, *self.frames.shape[1:3])
-        return spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(int(self.actions.max()) + 1)
+    def spaces(self) -> tuple[spaces.Box, Space]:
+        frame, dtype = self.frames.shape[1:], self.frames.dtype
+        shape = {1: frame, 2: (4, *frame), 3: (frame[-1], *frame[:2])}[len(frame)]
+        observations = (
+            spaces.Box(0, 255, shape, np.uint8) if dtype == np.uint8 else spaces.Box(-np.inf, np.inf, shape, dtype)
+        )
+        if self.actions.ndim > 1:
+            return observations, spaces.Box(-1, 1, self.actions.shape[1:])
+        return observations, spaces.Discrete(int(self.actions.max()) + 1)
 
     @property
     def frame_before(self) -> Array:
@@ -48,7 +57,7 @@ class Recording:
         return np.arange(len(self.dones)) + np.cumsum(self.dones) - self.dones
 
     def save(self, path: Path) -> None:
-        with replacing(path) as partial, zstandard.open(partial, "wb") as file:
+        with replacing(path) as new, zstandard.open(new, "wb") as file:
             for array in (self.actions, self.rewards, self.dones, self.frames[0]):
                 np.save(file, array)
             file.write(self.frames.data)
@@ -67,49 +76,81 @@ class Recording:
         steps = np.arange(n_envs) * (len(self.actions) // n_envs)
         frame_of = self.frame_before
         empty = np.zeros((n_envs, *self.frames.shape[1:3], 4), np.uint8)
-        stacks = _pushed(empty, self.frames[frame_of[steps]])
+        stacks, axes = _pushed(empty, self.frames[frame_of[steps]]), (0, 3, 1, 2) if self.frames.ndim > 2 else (0, 1)
         for _ in range(n_steps):
             following, dones = _pushed(stacks, self.frames[frame_of[steps] + 1]), self.dones[steps]
-            obs, next_obs = stacks.transpose(0, 3, 1, 2), following.transpose(0, 3, 1, 2)
+            obs, next_obs = stacks.transpose(axes), following.transpose(axes)
             yield obs, next_obs, self.actions[steps], self.rewards[steps], dones, [{}] * n_envs
             stacks, steps = following, (steps + 1) % len(self.actions)
             if dones.any():
-                stacks = np.where(dones[:, None, None, None], _pushed(empty, self.frames[frame_of[steps]]), stacks)
+                stacks = stacks.copy()
+                stacks[dones] = _pushed(empty[dones], self.frames[frame_of[steps[dones]]])
 
 
 def _pushed(stacks: Array, frames: Array) -> Array:
-    if frames.ndim == 4:
+    if frames.ndim != 3:
         return frames
     # A pixel's four frames are one little-endian uint32, oldest in the lowest byte.
     return (stacks.view("<u4") >> 8 | frames[..., None].astype("<u4") << 24).view(np.uint8)
 
 
-def _make(source: str) -> VecEnv:
-    if source == "CarRacing":
-        return VecTransposeImage(env_util.make_vec_env("CarRacing-v3", seed=0, env_kwargs={"continuous": False}))
-    if source.endswith("-rgb"):
-        return VecTransposeImage(env_util.make_vec_env(lambda: make_env(source[:-4], frameskip=4), seed=0))
-    if source.endswith("-sticky"):
-        return make_vec_env(source.removesuffix("-sticky"), repeat_action_probability=0.25)
-    return make_vec_env(source)
+def _minigrid(name: str, pixels: bool) -> Any:
+    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+
+    env = gymnasium.make(name)
+    return ImgObsWrapper(RGBImgPartialObsWrapper(env)) if pixels else wrappers.FlattenObservation(ImgObsWrapper(env))
+
+
+def _mujoco_pixels(name: str) -> Any:
+    return wrappers.AddRenderObservation(gymnasium.make(name, render_mode="rgb_array", width=84, height=84))
+
+
+_OTHER_ENVS: dict[str, Callable[[], Any]] = {
+    "CarRacing": partial(gymnasium.make, "CarRacing-v3", continuous=False),
+    "MiniGrid": partial(_minigrid, "MiniGrid-DoorKey-8x8-v0", pixels=True),
+    "MiniGrid-symbols": partial(_minigrid, "MiniGrid-DoorKey-8x8-v0", pixels=False),
+    "HalfCheetah-pixels": partial(_mujoco_pixels, "HalfCheetah-v5"),
+    "HalfCheetah": partial(gymnasium.make, "HalfCheetah-v5"),
+    "Humanoid": partial(gymnasium.make, "Humanoid-v5"),
+    "LunarLander": partial(gymnasium.make, "LunarLander-v3"),
+    "CartPole": partial(gymnasium.make, "CartPole-v1"),
+}
+
+
+def make(source: str) -> VecEnv:
+    """:param source: one of ``_OTHER_ENVS``; a game under SB3's Atari wrappers, or ``GAME-sticky`` with sticky
+    actions too; ``GAME-rgb``, at 210x160 in colour; or ``GAME-ram``, the console's 128 bytes.
+    """
+    game, _, variant = source.partition("-")
+    if source not in _OTHER_ENVS and variant in ("", "sticky"):
+        return make_vec_env(game, repeat_action_probability=0.25 if variant else 0.0)
+    env = env_util.make_vec_env(
+        _OTHER_ENVS.get(source) or partial(make_env, game, frameskip=4, obs_type=variant), seed=0
+    )
+    return VecTransposeImage(env) if len(env.observation_space.shape or ()) == 3 else env
 
 
 def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
     """Play at random, or by a policy with a random action in every twenty.
 
-    :param source: ``CarRacing``; a game, under SB3's Atari wrappers; ``GAME-rgb``, at 210x160 in
-        colour; or ``GAME-noisy``, wrapped and with uniform noise of up to 2 added.
+    :param source: as for ``make``. ``GAME-noisy`` adds uniform noise of up to 2, and ``GAME-static`` is noise alone.
     """
-    env, rng = _make(source.removesuffix("-noisy")), np.random.default_rng(1)
-    actions = np.random.default_rng(0).integers(int(env.action_space.n), size=n_steps)  # type: ignore[attr-defined]
+    env, rng = make(source.removesuffix("-noisy").removesuffix("-static")), np.random.default_rng(1)
+    choices, chooser = env.action_space, np.random.default_rng(0)
+    if isinstance(choices, spaces.Box):
+        actions: Array = chooser.uniform(choices.low, choices.high, (n_steps, *choices.shape)).astype(np.float32)
+    else:
+        actions = chooser.integers(int(choices.n), size=n_steps)  # type: ignore[attr-defined]
 
     def newest(obs: Any) -> Array:
-        frame = obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
+        frame = obs if obs.ndim == 1 else obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
+        if source.endswith("-static"):
+            return rng.integers(256, size=frame.shape)
         return (frame + rng.integers(-2, 3, frame.shape)).clip(0, 255) if source.endswith("-noisy") else frame
 
     obs, explores = env.reset(), np.random.default_rng(2).random(n_steps) < EXPLORATION
     first = newest(np.asarray(obs)[0])
-    frames = np.empty((n_steps + n_steps // 4 + 9, *first.shape), np.uint8)
+    frames = np.empty((n_steps + n_steps // 4 + 9, *first.shape), np.asarray(obs).dtype)
     rewards, dones = np.zeros(n_steps, np.float32), np.zeros(n_steps, bool)
     frames[0], count = first, 1
     for step in range(n_steps):
@@ -122,8 +163,8 @@ def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
     return Recording(frames[:count], actions, rewards, dones)
 
 
-def recorded(source: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Recording:
-    """``play``, cached on disk under zstd. A longer recording starts with the shorter ones.
+def cached(source: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Path:
+    """The file of ``play`` for at least ``n_steps``. A longer recording starts with the shorter ones.
 
     :param player: a name that no other policy has, and the policy.
     """
@@ -132,4 +173,8 @@ def recorded(source: str, n_steps: int, player: tuple[str, Policy] | None = None
     path = CACHE / f"{title}-{min((length for length in lengths if length >= n_steps), default=n_steps)}.zst"
     if not path.exists():
         play(source, n_steps, policy).save(path)
-    return Recording.load(path, n_steps)
+    return path
+
+
+def recorded(source: str, n_steps: int, player: tuple[str, Policy] | None = None) -> Recording:
+    return Recording.load(cached(source, n_steps, player), n_steps)

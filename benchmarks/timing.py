@@ -1,14 +1,16 @@
 """Timing that is fair to every contestant."""
 
 import ctypes
+import itertools
 import multiprocessing
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import psutil
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -56,3 +58,20 @@ def time_adds(buffer: Any, transitions: Iterable[tuple[Any, ...]]) -> list[float
         buffer.add(*transition)
         times.append(time.perf_counter() - start)
     return times
+
+
+def adds_in_turns(
+    fills: Mapping[str, tuple[Any, Iterator[tuple[Any, ...]], int]], n_turns: int = 25
+) -> dict[str, list[float]]:
+    """``time_adds`` for each buffer, stream and number of steps, taken in rotation."""
+    times: dict[str, list[float]] = {name: [] for name in fills}
+    for _ in range(n_turns):
+        for name, (buffer, stream, n_steps) in fills.items():
+            times[name] += time_adds(buffer, itertools.islice(stream, -(-n_steps // n_turns)))
+    return times
+
+
+def private_bytes() -> int:
+    """The memory of this process that no other shares."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared

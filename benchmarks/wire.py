@@ -25,7 +25,8 @@ from compressed_replay.store.cutter import Cutter
 
 from . import results, timing
 from .link import ShapedLink
-from .peers import GAMES, warm_up, zstd_chunk_bytes
+from .peers import GAMES, warm_up
+from .rivals import zstd_bytes
 from .streams import Recording, recorded
 
 SOURCES = ("Pong", "MsPacman", "Enduro", "CarRacing")
@@ -86,7 +87,7 @@ def _bytes_sent(source: str, steps: int) -> dict[str, float]:
     sizes = {
         "up": stats["bytes_in"],
         "down": stats["bytes_out"],
-        "zstd": zstd_chunk_bytes(frames),
+        "zstd": zstd_bytes(frames, chunk_frames=40),
         "kept": buffer.nbytes,
     }
     return {name: round(size / steps, 2) for name, size in sizes.items()}
