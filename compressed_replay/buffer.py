@@ -19,7 +19,7 @@ from .coding import lookup
 from .coding.memory import Array
 from .returns import n_step_returns
 from .signature import Observations, Signature
-from .spaces import Space, space_from, space_state
+from .spaces import Space, space_state, with_spaces
 from .store.checks import real_number, whole_number
 from .store.reader import NOWHERE, Reader
 from .store.store import Store
@@ -279,8 +279,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
 
     @staticmethod
     def _empty(arguments: State, options: State) -> "CompressedReplayBuffer":
-        both_spaces: State = {name: space_from(arguments[name]) for name in ("observation_space", "action_space")}
-        return CompressedReplayBuffer(**arguments | both_spaces, **options)
+        return CompressedReplayBuffer(**with_spaces(arguments), **options)
 
     @classmethod
     def from_stock(cls, source: ReplayBuffer, **options: Any) -> Self:

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from .buffer import CompressedReplayBuffer
 from .codecs.base import State
 from .coding.memory import Array
-from .spaces import space_from
+from .spaces import with_spaces
 from .store.checks import real_number, whole_number
 from .store.priorities import Priorities
 
@@ -94,8 +94,7 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
 
     @staticmethod
     def _empty(arguments: State, options: State) -> "PrioritizedReplayBuffer":
-        both_spaces: State = {name: space_from(arguments[name]) for name in ("observation_space", "action_space")}
-        return PrioritizedReplayBuffer(**arguments | both_spaces, **options)
+        return PrioritizedReplayBuffer(**with_spaces(arguments), **options)
 
     def _state(self) -> State:
         return {**super()._state(), "priorities": self._priorities.state()}

@@ -1,5 +1,6 @@
 """Gymnasium spaces as plain data, so that a file needs no pickle."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from gymnasium import spaces
 
 from .codecs.base import State
 from .coding.memory import Array
+from .store.schema import check_size
 
 Space = spaces.Space[Any]
 
@@ -26,10 +28,24 @@ def space_state(space: Space) -> State:
     raise TypeError(f"Cannot save a {type(space).__name__} space.")
 
 
-def space_from(state: State) -> Space:
+def with_spaces(arguments: State) -> State:
+    """A buffer's saved arguments, which may come from anywhere, with its two spaces built."""
+    names = ("observation_space", "action_space")
+    for name in names:
+        check_size(name, _bound_bytes(arguments[name]))
+    return arguments | {name: _space_from(arguments[name]) for name in names}
+
+
+def _bound_bytes(state: State) -> int:
+    if state["type"] == "Dict":
+        return sum(_bound_bytes(entry) for _, entry in state["entries"])
+    return abs(math.prod(map(int, state["shape"]))) * state["low"].itemsize if state["type"] == "Box" else 0
+
+
+def _space_from(state: State) -> Space:
     match state["type"]:
         case "Dict":
-            return spaces.Dict([(key, space_from(entry)) for key, entry in state["entries"]])
+            return spaces.Dict([(key, _space_from(entry)) for key, entry in state["entries"]])
         case "Box":
             low, high = (np.broadcast_to(state[bound], state["shape"]).copy() for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=low.dtype.type)

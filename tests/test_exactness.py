@@ -8,6 +8,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.streams import play
 from compressed_replay.coding import tile_encoder
 
 from .streams import assert_same, assert_same_batch, atari, fill, synthetic, twins
@@ -147,3 +148,13 @@ def test_reset_and_extend():
     for buffer in (ours, stock):
         buffer.extend(*[np.concatenate(column) for column in columns[:5]], columns[5])
     assert_same(ours, stock)
+
+
+@pytest.mark.parametrize(("source", "kinds"), [("MsPacman-ram", {"chunks", "tiles"}), ("CartPole", set())])
+def test_small_frames_are_coded_only_where_that_pays(source, kinds):
+    played = play(source, 3000)
+    ours, stock = twins(3000, *played.spaces)
+    fill(played.transitions(3000), ours, stock)
+    assert_same(ours, stock)
+    used = {format_.decoder.kind for format_ in ours._store.shelf.live_frames} - {"plain"}
+    assert used <= kinds and bool(used) == bool(kinds)

@@ -16,7 +16,10 @@ def layer(module):
     return LAYERS.index(module if module in LAYERS else "buffer")
 
 
-@pytest.mark.parametrize("page", ["usage", "lossy", "budgets", "prioritized", "progressive", "remote"])
+PAGES = [page.stem for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_snippets_run(page, tmp_path, monkeypatch):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
     assert snippets

@@ -1,6 +1,4 @@
 import copy
-import json
-import os
 import pickle
 import pickletools
 
@@ -10,18 +8,9 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from compressed_replay import CompressedReplayBuffer, DamagedError
-from compressed_replay.store import files
+from compressed_replay import CompressedReplayBuffer
 
-from .streams import ACTIONS, ATARI, assert_identical, assert_same, atari, fill, synthetic, twins
-
-
-@pytest.fixture
-def saved(tmp_path):
-    ours, _ = twins(200)
-    fill(atari("Pong", 300), ours)
-    ours.save(tmp_path / "buffer")
-    return tmp_path / "buffer"
+from .streams import ACTIONS, ATARI, assert_identical, assert_same, atari, fill, twins
 
 
 def through_file(buffer, folder):
@@ -71,71 +60,6 @@ def test_pickle_made_beside_a_gpu_loads_without_one(saved):
     buffer = CompressedReplayBuffer.load(saved)
     buffer.device = "cuda:0"
     assert pickle.loads(pickle.dumps(buffer)).sample(2).rewards.device.type == "cpu"
-
-
-@pytest.mark.parametrize("keep", [0, 5, 100, 0.5, -1])
-def test_cut_file(saved, keep):
-    data = saved.read_bytes()
-    saved.write_bytes(data[: int(keep * len(data)) if isinstance(keep, float) else keep])
-    with pytest.raises(DamagedError, match="cut short"):
-        CompressedReplayBuffer.load(saved)
-
-
-def test_any_flipped_bit_is_noticed(saved):
-    data, rng = saved.read_bytes(), np.random.default_rng(0)
-    for at in [*rng.integers(len(data), size=30), *rng.integers(1500, size=60)]:
-        saved.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
-        with pytest.raises(ValueError, match=r"damaged|not a saved replay buffer|newer"):
-            CompressedReplayBuffer.load(saved)
-
-
-def test_newer_file(saved):
-    packed = files.read(saved)
-    packed["metadata"]["version"] = "99"
-    files.write(saved, packed)
-    with pytest.raises(ValueError, match="format 99, newer"):
-        CompressedReplayBuffer.load(saved)
-
-
-def test_nonsense_with_a_good_checksum_stays_within_memory(tmp_path):
-    """Bounds checks are on, so a kernel that trusted a file would raise IndexError here."""
-    ours, _ = twins(300)
-    fill(atari("Pong", 150), ours)
-    fill(((a & 1, b & 1, *rest) for a, b, *rest in synthetic((1, 84, 84), 4, 0, 150, content="noise")), ours)
-    fill(atari("Pong", 100), ours)
-    state, rng, refused = ours.__getstate__(), np.random.default_rng(0), 0
-    for _ in range(300):
-        arrays = dict(state["arrays"])
-        name = rng.choice(list(arrays))
-        arrays[name] = arrays[name].copy()
-        flat = arrays[name].reshape(-1).view(np.uint8)
-        flat[rng.integers(min(len(flat), rng.choice([64, 4096, 1 << 30])), size=4)] = rng.integers(256, size=4)
-        metadata = state["metadata"] | {"sha256": files._checksum(state["metadata"]["header"], arrays)}
-        loaded = CompressedReplayBuffer.__new__(CompressedReplayBuffer)
-        try:
-            loaded.__setstate__(state | {"arrays": arrays, "metadata": metadata})
-            loaded.sample(64)
-            fill(atari("MsPacman", 3), loaded)
-        except DamagedError:
-            refused += 1
-    assert refused > 30
-
-
-def test_failed_save_keeps_the_old_file(saved, monkeypatch):
-    before = saved.read_bytes()
-
-    def full_disk(_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        twins(5)[0].save(saved)
-    assert saved.read_bytes() == before
-    assert list(saved.parent.iterdir()) == [saved]
-
-
-def test_header_is_json(saved):
-    assert json.loads(files.read(saved)["metadata"]["header"])["arguments"]["buffer_size"] == 200
 
 
 @pytest.mark.parametrize("n_steps", [40, 130])

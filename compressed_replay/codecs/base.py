@@ -3,10 +3,13 @@
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import safetensors
+import zstandard
 
 from ..coding import tracks
 from ..coding.memory import Array, address_of
@@ -24,6 +27,21 @@ class DamagedError(ValueError):
 def require(condition: object, what: str) -> None:
     if not condition:
         raise DamagedError(f"The data is damaged: {what}.")
+
+
+@contextmanager
+def parsing(*passed: type[Exception]) -> Iterator[None]:
+    """Report as damage whatever malformed data makes a parser raise, but for the ``passed`` errors."""
+    passed = (DamagedError, *passed)
+    try:
+        yield
+    except passed:
+        raise
+    except (
+        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RecursionError),
+        *(struct.error, zstandard.ZstdError, safetensors.SafetensorError),
+    ) as error:
+        raise DamagedError(f"The data is damaged: {error!r:.200}.") from error
 
 
 def checked(array: Array, dtype: Any, *shape: int | None) -> Array:

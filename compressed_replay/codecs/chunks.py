@@ -13,7 +13,7 @@ import zstandard
 from ..coding import tracks
 from ..coding.chunks import CHUNK_FRAMES, deal_chunks, list_chunks, tail_starts
 from ..coding.memory import Array
-from .base import DamagedError, Decoder, State, Track, Writer, n_frames, require, trimmed
+from .base import Decoder, State, Track, Writer, n_frames, parsing, require, trimmed
 
 _CACHED_BYTES = 256 << 10  # Of frames that are decompressed before any is dealt out.
 _WORTH_COMPRESSING = 0.92  # Above this share of the plain size, plain frames win by their speed.
@@ -81,7 +81,7 @@ class Chunks(Decoder):
         n_at_once = min(_CACHED_BYTES // (CHUNK_FRAMES * self.frame_bytes), len(chunks)) or 1
         contents = np.empty((n_at_once, CHUNK_FRAMES, self.frame_bytes), np.uint8)
         room, reader = contents.data.cast("B"), _contexts.decompressor.stream_reader
-        try:
+        with parsing():
             for first in range(0, len(chunks), n_at_once):
                 some = chunks[first : first + n_at_once]
                 for i, (segment, _, count, start, end, _, _) in enumerate(some.tolist()):
@@ -89,8 +89,6 @@ class Chunks(Decoder):
                         codes, at = memoryview(segment_tracks[segment])[start:end], i * CHUNK_FRAMES * self.frame_bytes
                         require(reader(codes).readinto(room[at : at + size]) == size, "a chunk is too short")
                 deal_chunks(some, contents, self.differenced, requests, out)
-        except zstandard.ZstdError as error:
-            raise DamagedError(f"The data is damaged: {error}.") from error
 
     def writer(self, n_streams: int) -> Writer:
         return _ChunkWriter(self, n_streams)

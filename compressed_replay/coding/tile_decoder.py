@@ -71,7 +71,7 @@ def _paint_frames(
     count = first_tile = last_tile = moved = frame_kind = 0
     for _ in range(n_frames):
         frame_kind, n_strokes, at_bit = get(track, at_bit, tables, base + tiles.COUNT_TABLE)
-        if at_bit > end_bit:
+        if at_bit > end_bit or n_strokes > len(canvas) // 8:
             return -1, 0, 0, 0
         flag = _STARTS_FRAME
         for _ in range(n_strokes):

@@ -11,8 +11,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from ..codecs.base import DamagedError, require
-from .protocol import MAX_TEXT, NUMBER, Kind, pack_json, parsing
+from ..codecs.base import DamagedError, parsing, require
+from .protocol import MAX_TEXT, NUMBER, Kind, pack_json
 
 _HEADER = struct.Struct("<BH")
 _MORE = 0x80

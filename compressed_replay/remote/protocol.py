@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 import zstandard
 
-from ..codecs.base import DamagedError, State, require
+from ..codecs.base import State, parsing, require
 from ..store import files
 
 VERSION = 1
@@ -98,17 +98,3 @@ def unpacking_state(kind: str, data: bytes, most_bytes: int) -> Iterator[State]:
 
 def pack_json(**entries: Any) -> bytes:
     return json.dumps(entries).encode()
-
-
-@contextmanager
-def parsing() -> Iterator[None]:
-    """Report whatever a malformed message makes a parser raise as damage."""
-    try:
-        yield
-    except DamagedError:
-        raise
-    except (
-        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError),
-        *(struct.error, zstandard.ZstdError, safetensors.SafetensorError),
-    ) as error:
-        raise DamagedError(f"The data is damaged: {error!r:.200}.") from error

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -14,11 +15,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..codecs.base import DamagedError, State, require
+from ..codecs.base import DamagedError, State, parsing, require
 from ..coding.memory import Array
 
 FORMAT_VERSION = 1
 _ARRAY = "$array"
+_PARTIAL = ".compressed-replay-partial"
+_ABANDONED_SECONDS = 3600
 
 StrPath = str | os.PathLike[str]
 
@@ -51,7 +54,7 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
     metadata, arrays = packed["metadata"], packed["arrays"]
     if metadata.get("kind") != kind:
         raise ValueError(f"This is not a saved {kind}: it holds {metadata.get('kind', 'something else')}.")
-    try:
+    with parsing(RefusedError):
         if int(metadata["version"]) > FORMAT_VERSION:
             raise RefusedError(
                 f"This {kind} was saved in format {metadata['version']}, newer than this release's "
@@ -59,11 +62,10 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
             )
         require(int(metadata["version"]) == FORMAT_VERSION, "its format version never existed")
         require(metadata["sha256"] == _checksum(metadata["header"], arrays), "its checksum does not match")
-        yield json.loads(metadata["header"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
-    except (DamagedError, RefusedError):
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError) as error:
-        raise DamagedError(f"The data is damaged: {error!r}.") from error
+        unused = dict(arrays)  # Each serves once, or a small file could fill the memory with copies of one.
+        yield json.loads(
+            metadata["header"], object_hook=lambda node: unused.pop(node[_ARRAY]) if _ARRAY in node else node
+        )
 
 
 class RefusedError(ValueError):
@@ -84,7 +86,8 @@ def write(path: StrPath, packed: Packed) -> None:
     if target.is_dir():
         raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Give a file's name.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    _remove_abandoned(target.parent)
+    partial = target.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
     try:
         with partial.open("xb") as file:
             if target.exists():
@@ -95,6 +98,14 @@ def write(path: StrPath, packed: Packed) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Remove what saves left when they were killed."""
+    for partial in folder.glob(f".*{_PARTIAL}"):
+        with suppress(OSError):
+            if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def read(path: StrPath) -> Packed:

@@ -11,6 +11,14 @@ from ..coding.memory import Array
 Spec = tuple[tuple[int, ...], np.dtype[np.generic]]  # A shape and a dtype.
 
 
+MAX_STEP_BYTES = 1 << 28  # Of one stream's observation, or of every stream's record.
+
+
+def check_size(what: str, n_bytes: int) -> None:
+    if n_bytes > MAX_STEP_BYTES:
+        raise ValueError(f"{what} would take {n_bytes:,} bytes, but the limit is {MAX_STEP_BYTES:,}.")
+
+
 class Schema:
     """Observations have *fields*, which go to tracks. All else is a *column* of a fixed-size record.
 
@@ -20,6 +28,7 @@ class Schema:
     def __init__(self, fields: Sequence[Spec], columns: Mapping[str, Spec]) -> None:
         self.fields = list(fields)
         self.field_bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in fields]
+        check_size("One observation", sum(self.field_bytes))
         self.link_names = [f"link{field}" for field in range(len(fields))]
         entries = [(name, dtype, shape) for name, (shape, dtype) in columns.items()]
         entries += [(name, np.dtype(np.int32), (2,)) for name in self.link_names]
@@ -37,6 +46,7 @@ class Staging:
     """The records of the step that is being added, one for each stream, and views of their links."""
 
     def __init__(self, schema: Schema, n_streams: int) -> None:
+        check_size("The actions or labels of one step", n_streams * schema.record.itemsize)
         self.records = np.zeros((n_streams, schema.record.itemsize), np.uint8)
         columns = schema.structured(self.records)
         self._columns = {name: columns[name] for name in schema.record.names or ()}

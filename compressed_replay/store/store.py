@@ -133,12 +133,11 @@ class Store:
             block = self._open(pairs)
         try:
             changed = write(block, first, second)
-        except CodebookFullError:  # One step of huge frames may not fit even a new one.
-            for field in self.fields:
-                if field.codebook:
-                    field.retire(Chunks(field.layout.frame_bytes, differenced=False))
-            block = self._open(pairs)
-            changed = write(block, first, second)
+        except CodebookFullError:
+            try:
+                changed = write(block := self._reopen(pairs, tiles=True), first, second)
+            except CodebookFullError:  # One step of huge frames may not fit even a new one.
+                changed = write(block := self._reopen(pairs, tiles=False), first, second)
         try:
             if changed := changed or block.n_steps == block.most_steps:
                 self._review(block)
@@ -148,6 +147,12 @@ class Store:
         finally:
             if not self.in_rows and (changed or self.n_transitions > self.capacity):
                 self.evict()
+
+    def _reopen(self, pairs: list[Pair], tiles: bool) -> Block:
+        for field in self.fields:
+            if field.codebook:
+                field.retire(None if tiles else Chunks(field.layout.frame_bytes, differenced=False))
+        return self._open(pairs)
 
     def _open(self, pairs: list[Pair]) -> Block:
         self.close()

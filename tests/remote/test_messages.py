@@ -11,6 +11,7 @@ import zstandard
 from benchmarks.peers import zstd_chunk_bytes
 from benchmarks.wire import exact_bytes
 from compressed_replay import CompressedReplayBuffer, DamagedError, ProgressiveCodec
+from compressed_replay.codecs.base import parsing
 from compressed_replay.remote import layers, protocol, weights
 from compressed_replay.remote.channel import Window
 from compressed_replay.remote.exact import ExactDecoder, ExactEncoder
@@ -118,7 +119,7 @@ def test_damaged_progressive_clips_and_codecs_are_refused_or_leave_a_sound_buffe
     rng, buffer = np.random.default_rng(0), CompressedReplayBuffer(300, *SPACES, "cpu")
     data, _ = layers.LayerEncoder.from_message(SCHEMA, version().message).encode(some_clips()[0])
     for _ in range(1500):
-        with contextlib.suppress(DamagedError), protocol.parsing():
+        with contextlib.suppress(DamagedError), parsing():
             if clip := layers.parse(SCHEMA, damaged(data, rng), {7: version().format}):
                 Intake(buffer).add_progressive(clip)
         if buffer.size():

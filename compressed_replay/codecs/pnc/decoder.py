@@ -10,8 +10,8 @@ import numpy as np
 from ...coding import tracks
 from ...coding.clip_decoder import read_clips, streams_are_sound
 from ...coding.memory import Array
-from ..base import Decoder, State, Track, checked, require
-from .encoder import ProgressiveEncoder, as_array, outline, reading_state
+from ..base import Decoder, State, Track, checked, parsing, require
+from .encoder import ProgressiveEncoder, as_array, outline
 from .network import Network
 
 MAX_LOG_PRICE = 12.0
@@ -51,7 +51,7 @@ class ProgressiveDecoder(Decoder):
     @classmethod
     def restored(cls, state: State) -> Self:
         """From a state that may come from anywhere."""
-        with reading_state():
+        with parsing():
             encoder = ProgressiveEncoder.from_state(state["encoder"])
             network = Network.from_state(state["network"], encoder.n_features, encoder.grid.n_pixels)
             log_prices = checked(state["log_prices"], np.float32, encoder.n_features)

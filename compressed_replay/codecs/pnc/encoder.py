@@ -1,15 +1,14 @@
 """The half of a progressive codec that a sender needs. It runs no torch."""
 
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from ...coding import clip_encoder, clips, rans
 from ...coding.memory import Array
-from ..base import DamagedError, State, checked, require
+from ..base import DamagedError, State, checked, parsing, require
 from .network import Network, from_8_bits, to_8_bits
 from .words import Words
 
@@ -20,7 +19,7 @@ class ProgressiveEncoder:
     """Immutable, so threads can share one. Build it with ``from_state``."""
 
     def __init__(self, state: State) -> None:
-        with reading_state():
+        with parsing():
             self.words = Words.from_state(state["words"])
             self.grid = self.words.grid
             logs = checked(state["tables"], np.uint8, None, clips.N_TABLES, rans.N_SYMBOLS)
@@ -108,17 +107,6 @@ def as_array(data: bytes) -> Array:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"A coded clip is bytes, not {type(data).__name__}.")
     return np.frombuffer(bytearray(data), np.uint8)
-
-
-@contextmanager
-def reading_state() -> Iterator[None]:
-    """Report a missing or mistyped entry as damage."""
-    try:
-        yield
-    except DamagedError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise DamagedError(f"The data is damaged: {error!r}.") from error
 
 
 def _smoothed(counts: Array) -> Array:
