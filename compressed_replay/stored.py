@@ -89,7 +89,7 @@ class Stored(ABC):
         restore(self._store, state["store"])
 
     def _packed(self) -> files.Packed:
-        return files.pack(self._kind, self._state())
+        return files.pack(self._kind, self._state(), files.FORMAT_VERSION)
 
     def _unpack(self, packed: files.Packed, distortion: str | None) -> None:
         with files.unpacking(self._kind, packed) as state:

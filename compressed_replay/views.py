@@ -93,8 +93,13 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def _gather(self, rows: Array, envs: Array, crop: list[slice]) -> Array:
         shape = [len(range(length)[part]) for length, part in zip(self.shape[2:], crop, strict=True)]
-        out, all_rows, all_envs = np.empty((rows.size, *shape), self.dtype), rows.ravel(), envs.ravel()
+        all_rows, all_envs = rows.ravel(), envs.ravel()
         batch = max(_BATCH_BYTES // max(math.prod(self.shape[2:]) * self.dtype.itemsize, 64), 1)
+        if 0 < rows.size <= batch:
+            return np.ascontiguousarray(self._read(all_rows, all_envs)[(slice(None), *crop)]).reshape(
+                *rows.shape, *shape
+            )
+        out = np.empty((rows.size, *shape), self.dtype)
         for start in range(0, rows.size, batch):
             part = slice(start, start + batch)
             out[part] = self._read(all_rows[part], all_envs[part])[(slice(None), *crop)]

@@ -13,6 +13,9 @@ import pytest
 from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedReplayBuffer, StreamMemory
+from compressed_replay.codecs.base import check_track
+from compressed_replay.codecs.chunks import Chunks
+from compressed_replay.codecs.sparse import Sparse
 from compressed_replay.store import files
 
 from .streams import ACTIONS, assert_same, atari, fill, synthetic, twins
@@ -159,3 +162,18 @@ def test_a_kill_or_a_full_disk_in_the_midst_of_a_save_leaves_the_last_file(saved
         os.utime(path, (0, 0))
     buffer.save(saved)
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("codec", [Sparse(40, 8), Sparse(40, 1), Chunks(40, differenced=True)], ids=str)
+def test_a_damaged_track_is_refused_or_read_within_its_bounds(codec):
+    rng, writer, n_refused = np.random.default_rng(0), codec.writer(1), 0
+    writer.append(rng.integers(2, size=(37, 40), dtype=np.uint8), np.zeros(37, np.int64))
+    for _ in range(2000):
+        track = np.frombuffer(writer.finish(0), np.uint8).copy()
+        track[rng.integers(-48, rng.choice([64, len(track)]), size=3)] = rng.integers(256, size=3)
+        try:
+            check_track(track.tobytes())
+            codec.decode(track, 0, 37)
+        except DamagedError:
+            n_refused += 1
+    assert 200 < n_refused < 2000

@@ -1,6 +1,7 @@
 """Whatever goes in, every array and every batch equals the stock buffer's."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.streams import play
+from compressed_replay.codecs.sparse import Sparse
 from compressed_replay.coding import tile_encoder
 
 from .streams import assert_same, assert_same_batch, atari, fill, synthetic, twins
@@ -150,7 +152,7 @@ def test_reset_and_extend():
     assert_same(ours, stock)
 
 
-@pytest.mark.parametrize(("source", "kinds"), [("MsPacman-ram", {"chunks", "tiles"}), ("CartPole", set())])
+@pytest.mark.parametrize(("source", "kinds"), [("MsPacman-ram", {"sparse", "chunks", "tiles"}), ("CartPole", set())])
 def test_small_frames_are_coded_only_where_that_pays(source, kinds):
     played = play(source, 3000)
     ours, stock = twins(3000, *played.spaces)
@@ -158,3 +160,14 @@ def test_small_frames_are_coded_only_where_that_pays(source, kinds):
     assert_same(ours, stock)
     used = {format_.decoder.kind for format_ in ours._store.shelf.live_frames} - {"plain"}
     assert used <= kinds and bool(used) == bool(kinds)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.float64, 300), (np.float32, 77), (np.uint8, 131)])
+def test_vectors_that_change_in_a_few_entries_are_kept_sparse(dtype, length):
+    rng, (ours, stock) = np.random.default_rng(0), twins(4000, box((length,), dtype), n_envs=2)
+    vectors = np.frombuffer(rng.bytes(2501 * 2 * length * np.dtype(dtype).itemsize), dtype).reshape(2501, 2, length)
+    vectors = np.where(rng.random(length) < 0.5, vectors, dtype(0))
+    fill(((*vectors[i : i + 2], np.zeros(2), [0, 0], [0, 0], [{}]) for i in range(2500)), ours, stock)
+    assert ours._store.fields[0].format.decoder == Sparse(vectors[0, 0].nbytes, vectors.itemsize)
+    assert_same(ours, stock)
+    assert_same(pickle.loads(pickle.dumps(ours)), stock)

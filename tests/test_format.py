@@ -1,7 +1,8 @@
-"""Format 1, pinned. A round trip would still pass if writer and reader changed together."""
+"""The formats, pinned. A round trip would still pass if writer and reader changed together."""
 
 import base64
 import lzma
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.codecs.chunks import Chunks
+from compressed_replay.codecs.sparse import Sparse
 
 from .streams import ACTIONS, assert_identical, fill, twins
 
@@ -52,3 +54,14 @@ def test_a_file_of_format_1_opens_whole_and_goes_on(tmp_path):
             assert np.abs(getattr(ours, name)[key][:].astype(int) - getattr(stock, name)[key]).max() <= bound
     for name in ("actions", "rewards", "dones", "timeouts"):
         assert_identical(getattr(ours, name), getattr(stock, name))
+
+
+def test_the_bytes_of_a_sparse_track_of_format_2():
+    codec, frames = Sparse(12, word_bytes=4), np.uint32([[1, 2, 3], [1, 7, 3], [9, 2, 8]]).view(np.uint8)
+    header = struct.pack("<4q", 128, 3, 1, 8 * 88)
+    group = struct.pack("<15H3I", 1, 2, *[0] * 13, 1, 2, 3) + struct.pack("<BIB2I", 0b010, 7, 0b101, 9, 8)
+    track = header + group + bytes(32) + struct.pack("<2I", 0, 32)
+    writer = codec.writer(1)
+    writer.append(frames, np.zeros(3, np.int64))
+    assert writer.finish(0) == track
+    assert_identical(codec.decode(track, 0, 3), frames)

@@ -16,9 +16,7 @@ from ..coding.memory import Array
 from .base import Decoder, State, Track, Writer, n_frames, parsing, require, trimmed
 
 _CACHED_BYTES = 256 << 10  # Of frames that are decompressed before any is dealt out.
-_WORTH_COMPRESSING = 0.92  # Above this share of the plain size, plain frames win by their speed.
 _MAX_WINDOW_BYTES = 2 << 20  # The most that level 3 asks for.
-_LEAST_SAVED_BYTES = 16  # Of a frame, beyond that share.
 
 
 class _Contexts(threading.local):
@@ -136,13 +134,3 @@ class _ChunkWriter(_PlainWriter):
             codes = np.frombuffer(bytearray(self._codec.compress(plain.reshape(count, -1))), np.uint8)
             tracks.replace_tail(track, group * CHUNK_FRAMES, start, len(plain), min(plain, codes, key=len))
         return count >= at_least
-
-
-def best_fallback(frames: Array) -> tuple[Plain | Chunks, float]:
-    """The codec of this module that suits a chunk of frames, and the bytes a frame it takes."""
-    count, frame_bytes = frames.shape
-    sizes = {codec: len(codec.compress(frames)) for codec in (Chunks(frame_bytes, False), Chunks(frame_bytes, True))}
-    best = min(sizes, key=sizes.__getitem__)
-    if sizes[best] > count * (_WORTH_COMPRESSING * frame_bytes - _LEAST_SAVED_BYTES):
-        return Plain(frame_bytes), frame_bytes
-    return best, sizes[best] / count

@@ -45,7 +45,7 @@ class ExactEncoder:
 class _FieldEncoder:
     def __init__(self, spec: Spec, size: int) -> None:
         coded = size >= SMALL_FRAME_BYTES  # The message's own zstd does better on smaller ones.
-        self._field = Field(*spec, _ALLOWANCE_BYTES, retries=True, coded=coded)
+        self._field = Field(*spec, _ALLOWANCE_BYTES, retries=True, coded=coded, sampled=False)
         self._known: Format | None = None  # To the other end,
         self._extent = tiles.EMPTY  # and how much of its codebook.
 

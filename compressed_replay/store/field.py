@@ -1,18 +1,25 @@
 """One entry of the observations: which layout and which exact codec its next frames get."""
 
+import functools
+
 import numpy as np
 
 from ..codecs.base import State, Writer, n_frames
-from ..codecs.chunks import Chunks, Plain, best_fallback
+from ..codecs.chunks import Chunks, Plain
+from ..codecs.fallback import TRIAL_FRAMES, Fallback, best_fallback
+from ..codecs.sparse import Sparse
 from ..codecs.tiles import Codebook
-from ..coding.chunks import CHUNK_FRAMES
 from ..coding.memory import Array
 from .layout import Layout, find_layout
 from .segment import Format
 
 SMALL_FRAME_BYTES = 256  # Below this, frames are plain until zstd shows that coding them would earn its time.
-_MOST_RESERVED_BYTES = 32 << 10
+_MOST_RESERVED_BYTES, _MOST_FORESEEN_BYTES = 32 << 10, 4 << 20
 _MAX_PATIENCE = 4096
+_FALLBACK_FRAMES = 128  # Between trials, which take as long as many adds.
+
+# A batch costs a call for each format in it, so a stream that comes back to a fallback gets the same one.
+_fallback_format = functools.lru_cache(64)(Format)
 
 
 class Field:
@@ -24,6 +31,7 @@ class Field:
     :param allowance_bytes: how far tiles may fall behind zstd.
     :param retries: whether tiles that lost get more tries on a like stream. Under a budget, each evicts data.
     :param coded: False keeps frames plain.
+    :param sampled: False if tracks will only be read whole.
     """
 
     def __init__(
@@ -33,8 +41,9 @@ class Field:
         allowance_bytes: int,
         retries: bool,
         coded: bool = True,
+        sampled: bool = True,
     ) -> None:
-        self.shape, self.dtype, self._coded = shape, dtype, coded
+        self.shape, self.dtype, self._coded, self._sampled = shape, dtype, coded, sampled
         self.layout = Layout(shape, dtype)
         self.format: Format | None = None  # Chosen when the next block opens, if None.
         self.track_size = 0  # Of the last open tracks, so that the next need not grow again.
@@ -55,17 +64,21 @@ class Field:
         if self.format is None:
             size, row_bytes = self.layout.frame_bytes, self.layout.row_bytes
             coded = self._coded and (size >= SMALL_FRAME_BYTES or self._fallback_rate > 0)
-            self.format = Format(self.layout, Codebook(size, row_bytes) if coded else Plain(size))
+            self.format = (
+                Format(self.layout, Codebook(size, row_bytes)) if coded else _fallback_format(self.layout, Plain(size))
+            )
         decoder = self.format.decoder
-        assert isinstance(decoder, Codebook | Plain | Chunks)
+        assert isinstance(decoder, Codebook | Fallback)
         writer = decoder.writer(n_streams)
-        writer.reserve(min(self.track_size, _MOST_RESERVED_BYTES) if self._coded else self.track_size)
+        # Where frames hardly shrink, a track gets as long as the last, and growing it would cost more than filling it.
+        foreseen = not self._coded or (self._retries and isinstance(decoder, Plain | Sparse))
+        writer.reserve(min(self.track_size, _MOST_FORESEEN_BYTES if foreseen else _MOST_RESERVED_BYTES))
         return self.format, writer
 
-    def retire(self, successor: Plain | Chunks | None = None) -> None:
+    def retire(self, successor: Fallback | None = None) -> None:
         """Write no more in the present format, but in ``successor`` or a new codebook."""
         codebook = self.codebook
-        self.format = Format(self.layout, successor) if successor else None
+        self.format = _fallback_format(self.layout, successor) if successor else None
         if codebook:
             codebook.seal()
 
@@ -86,11 +99,15 @@ class Field:
         """Account for frames written in the present format, and change it if a recent ``track`` says so."""
         self._unsettled_bytes += spent_bytes
         self._unsettled_frames += new_frames
-        count = min(n_frames(track), CHUNK_FRAMES)
+        count = min(n_frames(track), TRIAL_FRAMES)
         frame_bytes = self.layout.frame_bytes
         if not (self.format and self._coded and count) or self._unsettled_bytes < self._allowance // 16:
             return
-        fallback, rate = best_fallback(self.format.decoder.decode(track, n_frames(track) - count, count))
+        if self._sampled and not self.codebook and self._unsettled_frames < _FALLBACK_FRAMES:
+            return
+        recent = self.format.decoder.decode(track, n_frames(track) - count, count)
+        is_vector = max(self.layout.frame_shape, default=1) * self.dtype.itemsize == frame_bytes
+        fallback, rate = best_fallback(recent, self._sampled and is_vector)
         spent, par = self._unsettled_bytes, int(rate * self._unsettled_frames)
         self._unsettled_bytes = self._unsettled_frames = 0
         if self.codebook:
@@ -100,11 +117,10 @@ class Field:
                 self._fallback_rate = rate
                 self.retire(fallback)
             return
-        if frame_bytes < SMALL_FRAME_BYTES and fallback == self.format.decoder == Plain(frame_bytes):
-            return
         # Tiles get another try once it would add 3% at worst, or when the stream has turned simpler.
         self._credit += spent // 32 if self._retries else 0
-        if self._credit >= self._allowance or rate < self._fallback_rate / 3:
+        may_pay = isinstance(fallback, Chunks) or (frame_bytes >= SMALL_FRAME_BYTES and not is_vector)
+        if may_pay and (self._credit >= self._allowance or rate < self._fallback_rate / 3):
             self._credit, self._fallback_rate = self._allowance, rate
             self.retire()
         elif fallback != self.format.decoder:

@@ -18,7 +18,7 @@ import safetensors.numpy
 from ..codecs.base import DamagedError, State, parsing, require
 from ..coding.memory import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It differs from 1 only in that a store may have sparse tracks.
 _ARRAY = "$array"
 _PARTIAL = ".compressed-replay-partial"
 _ABANDONED_SECONDS = 3600
@@ -33,7 +33,8 @@ class Packed(TypedDict):
     arrays: dict[str, Array]
 
 
-def pack(kind: str, state: State) -> Packed:
+def pack(kind: str, state: State, version: int = 1) -> Packed:
+    """:param version: the oldest format that has this kind of state."""
     arrays: dict[str, Array] = {}
 
     def name_array(array: Any) -> dict[str, str]:
@@ -44,7 +45,7 @@ def pack(kind: str, state: State) -> Packed:
         return {_ARRAY: name}
 
     header = json.dumps(state, default=name_array)
-    metadata = {"kind": kind, "version": str(FORMAT_VERSION), "header": header, "sha256": _checksum(header, arrays)}
+    metadata = {"kind": kind, "version": str(version), "header": header, "sha256": _checksum(header, arrays)}
     return {"metadata": metadata, "arrays": arrays}
 
 
@@ -60,7 +61,7 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
                 f"This {kind} was saved in format {metadata['version']}, newer than this release's "
                 f"{FORMAT_VERSION}. Upgrade compressed-replay to load it."
             )
-        require(int(metadata["version"]) == FORMAT_VERSION, "its format version never existed")
+        require(int(metadata["version"]) >= 1, "its format version never existed")
         require(metadata["sha256"] == _checksum(metadata["header"], arrays), "its checksum does not match")
         unused = dict(arrays)  # Each serves once, or a small file could fill the memory with copies of one.
         yield json.loads(

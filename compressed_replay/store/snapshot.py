@@ -7,7 +7,9 @@ import numpy as np
 from ..codecs.aqm.decoder import PatchDecoder
 from ..codecs.base import Decoder, State, check_track, checked, n_frames, require
 from ..codecs.chunks import Chunks, Plain
+from ..codecs.fallback import Fallback
 from ..codecs.pnc.decoder import ProgressiveDecoder
+from ..codecs.sparse import Sparse
 from ..codecs.tiles import Codebook
 from ..coding.records import MAX_RECORDS, records_are_sound
 from .layout import Layout
@@ -16,7 +18,7 @@ from .segment import Format, Segment, Shelf
 from .store import Contents, Store
 
 _DECODERS: dict[str, type[Decoder]] = {
-    decoder.kind: decoder for decoder in (Plain, Chunks, Codebook, PatchDecoder, ProgressiveDecoder)
+    decoder.kind: decoder for decoder in (Plain, Sparse, Chunks, Codebook, PatchDecoder, ProgressiveDecoder)
 }
 
 
@@ -71,9 +73,7 @@ def restore(store: Store, state: State) -> None:
         present = None if saved["present_format"] is None else known[saved["present_format"]]
         field.restore(saved["policy"], present.layout if present else layout_from(saved["layout"], spec), present)
         writable = (
-            present is None
-            or isinstance(present.decoder, Plain | Chunks)
-            or (field.codebook and field.codebook.learner)
+            present is None or isinstance(present.decoder, Fallback) or (field.codebook and field.codebook.learner)
         )
         require(writable, "the present format cannot be written")
         formats.append([known[i] for i in checked(saved["segment_formats"], np.int64, len(spans))])

@@ -34,6 +34,7 @@ B = TypeVar("B")
 
 _REBUILT_FRAMES = 1 << 16
 _SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
+_LARGE_SEGMENT_BYTES = 2 << 20
 _NEARLY_FULL = 0.96
 MATURE_FRAMES = 100_000
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
@@ -177,7 +178,10 @@ class Store:
             field.review(block.n_steps)
         self._retire_codebooks(worn_too=False)
         size, limits = block.segment_bytes(), self._limits
-        if size >= (limits.segment_bytes if block.n_steps >= _SHORT_STEPS else limits.long_segment_bytes):
+        # Each segment has a fixed cost in time, so a store that need not keep them small lets them grow with it.
+        share = self.shelf.sizes["codes"] // (128 * self.n_streams) if self.in_rows and not self.ladders else 0
+        most = max(limits.segment_bytes, min(share, _LARGE_SEGMENT_BYTES))
+        if size >= (most if block.n_steps >= _SHORT_STEPS else limits.long_segment_bytes):
             block.most_steps = block.n_steps
 
     def close(self) -> None:
