@@ -21,9 +21,10 @@ MAX_ANCHORS = 1 << tiles.ANCHOR_BITS
 MAX_WORDS = (1 << tiles.POINTER_BITS) - 1
 
 # Decoding effort, in tiles painted. A group may cost a multiple of its first frame, which trades
-# the bytes of first frames against the time to reach a frame in the middle.
+# the bytes of first frames against the time to reach a frame in the middle. The frame's size caps
+# that, since the time of an uncompressed buffer follows it.
 _FRAME_WORK, _STROKE_WORK = 8, 8
-_GROUP_WORK, _GROUP_MULTIPLE = 800, 4
+_GROUP_WORK, _GROUP_MULTIPLE, _LONG_WORK = 800, 4, 2400
 # A match may repaint this many right tiles in a row to reach another wrong one.
 _SLACK = 3
 # Two strokes become a phrase once they have met `tape bytes / _MEETING_BYTES` times.
@@ -340,7 +341,7 @@ def append_tiles(
         end_bit = put(track, at_bit, codes, counts, tiles.COUNT_TABLE, kind, n_strokes)
         end_bit, work = _write_strokes(track, end_bit, strokes, n_strokes, cursor, tape, codes, counts, pitch)
         if new_group:
-            cursor[WORK_LEFT] = _GROUP_WORK + _GROUP_MULTIPLE * work
+            cursor[WORK_LEFT] = _GROUP_WORK + min(_GROUP_MULTIPLE * work, max(canvas_bytes // 3, _LONG_WORK))
             counters[ANCHOR_DEBT] += end_bit - at_bit + work
         else:
             cursor[WORK_LEFT] -= _FRAME_WORK + work

@@ -35,7 +35,7 @@ class Reader:
         self.table = np.frombuffer(rows, np.int64).reshape(-1, columns)
         self._open_rows = self.table[len(shelf.segments) :]
         self._open_counts = self._open_rows[:, lookup.COUNT]
-        self._open_ids: list[int] = []
+        self._open_arrays: list[Array] = []
         self.catch_up(shelf, block)
 
     @cached_property
@@ -59,10 +59,9 @@ class Reader:
             return False
         if block:
             arrays = [block.records, *[field.writer.tracks for field in block.fields]]
-            if (ids := list(map(id, arrays))) != self._open_ids:
-                self._open_ids = []
+            if list(map(id, arrays)) != list(map(id, self._open_arrays)):
                 self._point_at(block, arrays)
-                self._open_arrays, self._open_ids = arrays, ids
+                self._open_arrays = arrays
             self._open_counts.fill(block.n_steps)
         return True
 
