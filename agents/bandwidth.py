@@ -18,7 +18,7 @@ from compressed_replay.signature import Signature
 from compressed_replay.store.checks import real_number
 from compressed_replay.store.clip import Clip
 from compressed_replay.store.cutter import Cutter
-from probes.report import markdown
+from experiments.tables import markdown
 
 from .folder import Progress
 from .plots import draw, returns_by_bandwidth

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import rivals
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import game_name
 from compressed_replay.coding.memory import Array
 from compressed_replay.store.settings import parse_size
-from probes.report import markdown
+from experiments import rivals
+from experiments.tables import markdown
 
 from .folder import RunFolder
 from .grid import N_ENVS, Buffer, cells

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.tables import Results
 from compressed_replay.cli.inspection import size_text
+from experiments.tables import Results
 
 from .sweep import Outcome
 from .tables import BUFFER_NAMES, LINK_NAMES, Estimate, link_groups, points

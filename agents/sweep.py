@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import results
 from compressed_replay.store.checks import whole_number
+from experiments import results
 
 from .recipes import Run
 from .train import Summary, evaluate
@@ -35,7 +35,7 @@ def random_play(game: str) -> Outcome:
 
 
 class Sweep:
-    """The file ``folder/name.json``, in the form that ``benchmarks.results`` gives it.
+    """The file ``folder/name.json``, in the form that ``experiments.results`` gives it.
 
     :param settings: what all its runs share.
     :param grid: which runs are wanted. It may change from one call to the next.

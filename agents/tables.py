@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.tables import Lines, Results
 from compressed_replay.cli.inspection import size_text
+from experiments.tables import Lines, Results
 
 from .grid import Cell, cells
 from .sweep import Outcome

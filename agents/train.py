@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from compressed_replay import BufferStatsCallback, CompressedReplayBuffer
 from compressed_replay.store.checks import whole_number
-from probes.cache import replacing
+from compressed_replay.store.files import replacing
 
 from .folder import Progress, RunFolder, write_json
 from .recipes import Agent, Run

@@ -8,8 +8,8 @@ import numpy as np
 
 from compressed_replay import StreamMemory
 from compressed_replay.coding.memory import Array
+from experiments import results
 
-from . import results
 from .streams import recorded
 
 _GAMES = ("Seaquest", "MsPacman", "Enduro", "Riverraid")

@@ -15,8 +15,7 @@ from PIL import Image
 
 from compressed_replay import StreamMemory
 from compressed_replay.coding.memory import Array
-
-from . import results
+from experiments import results
 
 _BATCH = 10
 _N_TASKS = 5

@@ -12,8 +12,8 @@ import numpy as np
 from compressed_replay.coding.memory import Array
 from compressed_replay.remote import Learner, Uplink
 from compressed_replay.remote.layers import LayerEncoder
+from experiments import results
 
-from . import results
 from .link import ShapedLink, Trace
 from .streams import Recording, recorded
 from .wire import SOURCES, clips_of, exact_bytes, idle_learner

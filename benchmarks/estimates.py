@@ -6,8 +6,8 @@ from pathlib import Path
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.cli import random_play
 from compressed_replay.cli.projection import Projector
+from experiments import results
 
-from . import results
 from .streams import recorded
 
 

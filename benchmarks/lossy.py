@@ -8,8 +8,9 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
+from experiments import results
 
-from . import results, timing
+from . import timing
 from .peers import GAMES, dqn_step_times, warm_up
 from .streams import Recording, recorded
 

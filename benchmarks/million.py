@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from compressed_replay import CompressedReplayBuffer
+from experiments import results
 
-from . import results, timing
+from . import timing
 from .peers import GAMES, warm_up
 from .streams import cached, recorded
 

@@ -10,8 +10,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import make_vec_env
+from experiments import results, rivals
 
-from . import results, rivals, timing
+from . import timing
 from .streams import Recording, recorded
 
 GAMES = (

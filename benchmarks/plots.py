@@ -7,13 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from compressed_replay import ProgressiveCodec
+from experiments import results
+from experiments.tables import Results
 
-from . import progressive_tables, results
+from . import progressive_tables
 from .lossy import filled, newest_frames
 from .progressive import cut_after
 from .progressive_trial import Trial
 from .streams import recorded
-from .tables import Results, over_seeds
+from .tables import over_seeds
 
 IMAGES = Path("docs/images")
 
@@ -21,14 +23,14 @@ IMAGES = Path("docs/images")
 def memory(data: Results) -> Figure:
     figure = Figure((8, 3.6), layout="constrained")
     axes, games = figure.subplots(), data["results"]
-    names = {"stock": "SB3", "extra_shared": "sb3-extra-buffers", "zstd_chunks": "zstd on chunks", "ours": "ours"}
-    for (name, label), marker in zip(names.items(), "sD^o", strict=True):
+    names = {"stock": "SB3", "cpprb": "cpprb", "torchrl": "TorchRL", "extra_frugal": "sb3-extra-buffers", "ours": "ours"}
+    for (name, label), marker in zip(names.items(), "sD^xo", strict=True):
         sizes = [row["nbytes"][name] / data["settings"]["steps"] for row in games.values()]
         axes.plot(list(games), sizes, marker, label=label)
     axes.set(yscale="log", ylabel="bytes a transition")
     axes.tick_params("x", labelrotation=30)
     axes.grid(axis="y", alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
     return figure
 
 

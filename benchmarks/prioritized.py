@@ -11,8 +11,9 @@ import numpy as np
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.prioritized import PrioritizedReplayBuffer
+from experiments import results
 
-from . import results, timing
+from . import timing
 from .streams import recorded
 
 _TURNS, _UPDATES_A_TURN, _ADDS_AN_UPDATE = 9, 512, 4

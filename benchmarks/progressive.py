@@ -12,9 +12,10 @@ from agents.folder import RunFolder
 from compressed_replay import ProgressiveCodec
 from compressed_replay.coding.memory import Array
 from compressed_replay.remote import protocol
+from experiments import results
 from probes import Schedule, Setting, Study, record
 
-from . import results, timing
+from . import timing
 from .progressive_rivals import rivals
 from .progressive_trial import CLIP_FRAMES, CLIP_STEPS, Coder, Trial
 from .wire import exact_bytes

@@ -12,8 +12,9 @@ from compressed_replay import ProgressiveCodec
 from compressed_replay.codecs.pnc.decoder import track_of
 from compressed_replay.coding import prefix, rans, tracks
 from compressed_replay.coding.memory import Array, address_of
+from experiments import results
 
-from . import results, timing
+from . import timing
 from .lossy import filled
 from .progressive_trial import CLIP_FRAMES, CLIP_STEPS, Trial
 from .streams import make

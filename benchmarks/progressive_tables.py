@@ -1,12 +1,11 @@
 """The tables of the progressive codec's page, and the curves that they and its plot share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-Results = dict[str, Any]
-Lines = list[list[str]]
+from experiments.tables import Lines, Results
+
 Curves = dict[str, list[Results]]
 
 _ENCODER_FRAMES = 100_000  # An encoder's bytes are spread over this many frames.

@@ -1,6 +1,6 @@
 """The tables of the actor and learner's results."""
 
-from .tables import Lines, Results
+from experiments.tables import Lines, Results
 
 
 def wire(data: Results) -> Lines:

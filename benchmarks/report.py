@@ -5,12 +5,13 @@ from pathlib import Path
 
 from agents import plots as agent_plots
 from agents import tables as agent_tables
-from probes.report import markdown
+from experiments import results
+from experiments.tables import markdown
 
-from . import remote_tables, results, tables
+from . import exact_tables, remote_tables, tables
 from .plots import IMAGES, draw_results
 
-TABLES = tables.TABLES | remote_tables.TABLES | agent_tables.TABLES
+TABLES = exact_tables.TABLES | tables.TABLES | remote_tables.TABLES | agent_tables.TABLES
 
 
 def with_tables(page: str) -> str:
@@ -25,7 +26,7 @@ def with_tables(page: str) -> str:
 
 def report() -> None:
     """Rewrite the tables and plots in docs/ from docs/results."""
-    for page in Path("docs").glob("*.md"):
+    for page in Path("docs").rglob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
     draw_results()
     agent_plots.draw(results.load("curves"), IMAGES, agent_plots.returns_by_memory, agent_plots.learning)

@@ -11,8 +11,9 @@ from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.coding.memory import Array
+from experiments import results
 
-from . import results, timing
+from . import timing
 from .peers import GAMES
 from .streams import Recording, recorded
 

@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import results
+from experiments import results
 
 _PROGRAM = """
 import json, time

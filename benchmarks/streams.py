@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.coding.memory import Array
 from compressed_replay.spaces import Space
-from probes.cache import replacing
+from compressed_replay.store.files import replacing
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
 Policy = Callable[[Array], int]  # From a batch of one observation to an action.

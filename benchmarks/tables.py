@@ -1,18 +1,13 @@
 """The docs' tables, each a function of one file of results."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from experiments.tables import Lines, Results
+
 from . import progressive_tables
-
-Results = dict[str, Any]
-Lines = list[list[str]]
-
-
-def _geometric_mean(values: Iterable[float]) -> float:
-    return float(np.exp(np.mean(np.log(list(values)))))
 
 
 def _shares(frames_by_level: Any) -> str:
@@ -33,67 +28,6 @@ def over_seeds(data: Results) -> dict[str, list[Results]]:
     for key, result in data["results"].items():
         groups.setdefault(key.rpartition("/")[0], []).append(result)
     return groups
-
-
-def _by_game(data: Results, columns: dict[str, tuple[Callable[[Results], float], str]]) -> Lines:
-    lines: Lines = [["Game", *columns]]
-    lines += [
-        [game, *(f"{get(row):{style}}" for get, style in columns.values())] for game, row in data["results"].items()
-    ]
-    means = (f"**{_geometric_mean(map(get, data['results'].values())):{style}}**" for get, style in columns.values())
-    return [*lines, ["**Geometric mean**", *means]]
-
-
-def memory(data: Results) -> Lines:
-    def each(name: str) -> Callable[[Results], float]:
-        return lambda row: row["nbytes"][name] / data["settings"]["steps"]
-
-    return _by_game(
-        data,
-        {
-            "Ours": (each("ours"), ".1f"),
-            "zstd chunks": (each("zstd_chunks"), ".0f"),
-            "extra, shared": (each("extra_shared"), ",.0f"),
-            "extra": (each("extra"), ",.0f"),
-            "Stock / ours": (lambda row: row["nbytes"]["stock"] / row["nbytes"]["ours"], ",.0f"),
-            "zstd chunks / ours": (lambda row: row["nbytes"]["zstd_chunks"] / row["nbytes"]["ours"], ".1f"),
-        },
-    )
-
-
-def speed(data: Results) -> Lines:
-    def against(key: str, *names: str) -> Callable[[Results], float]:
-        return lambda row: row[key]["ours"] / min(row[key][name] for name in names)
-
-    return _by_game(
-        data,
-        {
-            "`add`, µs": (lambda row: row["add_us"]["ours"], ".1f"),
-            "/ stock": (against("add_us", "stock"), ".2f"),
-            "/ extra": (against("add_us", "extra", "extra_shared"), ".2f"),
-            "Longest `add`, ms": (lambda row: row["longest_add_ms"], ".1f"),
-            "`sample(32)`, µs": (lambda row: row["sample_us"]["ours"], ".0f"),
-            "/ stock ": (against("sample_us", "stock"), ".2f"),
-            "/ extra ": (against("sample_us", "extra", "extra_shared"), ".2f"),
-            "DQN step / stock": (against("dqn_step_us", "stock"), ".3f"),
-        },
-    )
-
-
-def million(data: Results) -> Lines:
-    head = ["Game", "`nbytes`, MB", "Stock / ours", "Process growth, MB", "Longest `add`, ms"]
-    return [[*head, "`sample` / at 100,000", "`save`, s", "`load`, s"]] + [
-        [
-            game,
-            f"{row['stats']['nbytes'] / 1e6:.1f}",
-            f"{row['stats']['ratio']:,.0f}",
-            f"{row['process_growth'] / 1e6:.1f}",
-            f"{row['longest_add_ms']:.0f}",
-            f"{row['sample_us']['full'] / row['sample_us']['tenth']:.2f}",
-            *(f"{row['file_us'][name] / 1e6:.2f}" for name in ("save", "load")),
-        ]
-        for game, row in data["results"].items()
-    ]
 
 
 def lossy(data: Results) -> Lines:
@@ -196,11 +130,9 @@ def estimates(data: Results) -> Lines:
 
 # Each table's name in the docs, and the results that it shows.
 TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
-    "memory": (memory, "peers"),
-    "speed": (speed, "peers"),
     **progressive_tables.TABLES,
     **{
         table.__name__: (table, table.__name__)
-        for table in (million, lossy, bounds, paper, ablations, drift, continual, prioritized, estimates)
+        for table in (lossy, bounds, paper, ablations, drift, continual, prioritized, estimates)
     },
 }

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer
+from experiments import results, rivals
 
-from . import results, rivals, timing
+from . import timing
 from .streams import Recording, recorded
 
 # The usual 57, of Bellemare et al. (2013) and Wang et al. (2016).

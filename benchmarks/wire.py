@@ -22,11 +22,12 @@ from compressed_replay.remote.greeting import q_network
 from compressed_replay.signature import Signature
 from compressed_replay.store.clip import Clip
 from compressed_replay.store.cutter import Cutter
+from experiments import results
+from experiments.rivals import zstd_bytes
 
-from . import results, timing
+from . import timing
 from .link import ShapedLink
 from .peers import GAMES, warm_up
-from .rivals import zstd_bytes
 from .streams import Recording, recorded
 
 SOURCES = ("Pong", "MsPacman", "Enduro", "CarRacing")

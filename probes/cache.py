@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +11,12 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
+from compressed_replay.store.files import replacing
+
 Arrays = dict[str, NDArray[Any]]
 
 # Raise this when a change to collection or training makes earlier entries wrong.
 VERSION = 1
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of ``path`` only if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def digest(*arrays: NDArray[Any]) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from probes.cache import replacing
+from compressed_replay.store.files import replacing
+from experiments.tables import markdown
 
 Row = dict[str, Any]
 
@@ -22,14 +23,6 @@ def by_game(rows: Sequence[Row]) -> dict[str, list[Row]]:
     for row in rows:
         games.setdefault(row["game"], []).append(row)
     return games
-
-
-def markdown(lines: Sequence[Sequence[str]]) -> str:
-    """A table under its first line, padded to read well in a terminal too."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    padded = [[cell.ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines]
-    padded.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(line)} |" for line in padded)
 
 
 def points(value: float, interval: Sequence[float] | None = None, signed: bool = False) -> str:

@@ -10,8 +10,9 @@ from typing import Literal
 
 import tyro
 
+from experiments.tables import markdown
 from probes.plots import plot_f1
-from probes.report import Row, by_game, markdown, points
+from probes.report import Row, by_game, points
 
 # F1 in points. Caccia et al. (2020), Table 4: probes on the pixels of originals, and of AQM's reconstructions at 16x.
 AQM_PAPER = {"Pong": (86.7, 86.8), "MsPacman": (89.4, 88.3), "Pitfall": (68.2, 66.7)}

@@ -1,6 +1,7 @@
 """The docs' snippets run, their tables match the results, and imports go one way."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -9,13 +10,8 @@ import pytest
 from benchmarks.report import with_tables
 
 ROOT = Path(__file__).parent.parent
+PACKAGES = ["compressed_replay", "experiments", "probes", "agents", "benchmarks"]
 LAYERS = ["coding", "codecs", "store", "buffer", "remote", "cli", "__main__"]
-
-
-def layer(module):
-    return LAYERS.index(module if module in LAYERS else "buffer")
-
-
 PAGES = [page.stem for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
 
 
@@ -34,18 +30,48 @@ def test_the_readme_shows_the_example_that_ci_runs():
 
 def test_tables_come_from_the_results(monkeypatch):
     monkeypatch.chdir(ROOT)
-    for page in Path("docs").glob("*.md"):
+    for page in Path("docs").rglob("*.md"):
         assert with_tables(page.read_text("utf-8")) == page.read_text("utf-8")
 
 
+def imports_of(source):
+    """The dotted names that a file imports, relative ones resolved. A name may be of a module or of what it holds."""
+    parts = source.relative_to(ROOT).with_suffix("").parts
+    for node in ast.walk(ast.parse(source.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*parts[: -node.level], *filter(None, [node.module])]
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def rank(name):
+    package, module, *_ = [*name.split("."), ""]
+    return PACKAGES.index(package), LAYERS.index(module if module in LAYERS else "buffer") * (package == PACKAGES[0])
+
+
 def test_imports_go_one_way():
-    for source in (ROOT / "compressed_replay").rglob("*.py"):
-        parts = source.relative_to(ROOT / "compressed_replay").with_suffix("").parts
-        for node in ast.walk(ast.parse(source.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                target = [*parts[: len(parts) - node.level], node.module or node.names[0].name][0].split(".")[0]
-                assert layer(target) <= layer(parts[0]), source
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                name = (getattr(node, "module", None) or node.names[0].name).split(".")[0]
-                assert name not in ("agents", "probes", "benchmarks", "compressed_replay"), source
-                assert layer(parts[0]) >= layer("buffer") or name not in ("stable_baselines3", "gymnasium"), source
+    sources = {
+        ".".join(source.relative_to(ROOT).with_suffix("").parts): source
+        for package in PACKAGES
+        for source in (ROOT / package).rglob("*.py")
+    }
+    graph = {}
+    for module, source in sources.items():
+        names = set(imports_of(source))
+        graph[module] = {each for name in names for each in (name, name.rpartition(".")[0]) if each in sources}
+        for name in names:
+            package = name.split(".")[0]
+            assert package not in PACKAGES or rank(name) <= rank(module), (module, name)
+            assert package not in ("stable_baselines3", "gymnasium") or rank(module) >= rank(PACKAGES[0]), (module, name)
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(sources)  # It raises on a cycle.
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], (page, anchor)

@@ -86,24 +86,30 @@ def write(path: StrPath, packed: Packed) -> None:
     target = Path(path).expanduser().resolve()
     if target.is_dir():
         raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Give a file's name.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(target.parent)
-    partial = target.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+    with replacing(target) as partial, partial.open("xb") as file:
+        if target.exists():
+            shutil.copymode(target, partial)
+        file.write(safetensors.numpy.save(packed["arrays"], packed["metadata"]))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of ``path`` only if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent)
+    partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}{path.suffix[:16]}")  # Writers choose formats by suffix.
     try:
-        with partial.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            file.write(safetensors.numpy.save(packed["arrays"], packed["metadata"]))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
+        yield partial
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def _remove_abandoned(folder: Path) -> None:
     """Remove what saves left when they were killed."""
-    for partial in folder.glob(f".*{_PARTIAL}"):
+    for partial in folder.glob(f".*{_PARTIAL}*"):
         with suppress(OSError):
             if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 partial.unlink()

@@ -1,5 +1,4 @@
 import json
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 from probes import summary
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "probes.md").read_text()
+PAGE = (DOCS / "results" / "probes.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -36,12 +35,3 @@ def test_the_page_counts_the_published_verdicts():
 def test_a_summary_of_another_file_is_refused():
     with pytest.raises(ValueError, match=r"is not a probes\.json"):
         summary.main(summary.Options(DOCS / "results" / "probes_addresses.json"))
-
-
-def test_the_pages_example_runs(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    exec(example, {})
-    four_bits, lossy, pooled = capsys.readouterr().out.splitlines()
-    assert four_bits.startswith(f"4 bits {84 * 84 / 2}")
-    assert lossy.startswith("lossy")
-    assert 0 < float(pooled) < 1

@@ -8,7 +8,7 @@ import pytest
 import torch
 import zstandard
 
-from benchmarks.peers import zstd_chunk_bytes
+from experiments.rivals import zstd_bytes
 from benchmarks.wire import exact_bytes
 from compressed_replay import CompressedReplayBuffer, DamagedError, ProgressiveCodec
 from compressed_replay.codecs.base import parsing
@@ -77,7 +77,7 @@ def test_a_message_that_would_swell_past_its_limit_is_refused_unopened():
 
 def test_exact_clips_of_a_game_take_less_than_zstd_even_at_first():
     pong = recording("Pong")
-    assert exact_bytes(pong, 3000, 256) < 0.7 * zstd_chunk_bytes(pong.frames)
+    assert exact_bytes(pong, 3000, 256) < 0.7 * zstd_bytes(pong.frames, 40)
 
 
 def test_a_codebook_that_has_grown_too_large_is_replaced_at_both_ends(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from probes.cache import replacing
+from compressed_replay.store.files import replacing
 
 FOLDER = Path("docs/results")
 

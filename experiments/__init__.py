@@ -1,0 +1,1 @@
+"""What the probes, the agents and the benchmarks share."""
