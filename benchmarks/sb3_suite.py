@@ -1,4 +1,4 @@
-"""A pytest plugin that runs SB3's own tests against our class; ``docs/benchmarks.md`` has the commands."""
+"""A pytest plugin that runs SB3's own tests against our class; ``docs/results/exact.md`` has the commands."""
 
 from typing import Any
 

@@ -2,7 +2,7 @@
 
 Scaling ``nbytes`` up would overstate it several times: open segments and models are fixed costs, and
 a codebook grows ever more slowly while the codes that name its words get shorter. So each part is
-projected by itself. ``docs/command.md`` gives the error.
+projected by itself. ``docs/results/estimate.md`` gives the error.
 """
 
 from collections import Counter
