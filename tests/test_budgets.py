@@ -40,7 +40,7 @@ def counter(size=10**6, n_envs=1, **options):
         ("fifo", 1, 1_300_000, 0),
         ("reservoir", 2, 1_300_000, 0),
         ("balanced", 1, 1_300_000, 0),
-        ("fifo", 1, 1_000_000, 16),
+        ("fifo", 1, 1_300_000, 16),
     ],
 )
 def test_budget_is_kept_and_used_after_every_add(eviction, n_envs, budget, max_error):

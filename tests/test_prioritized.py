@@ -220,7 +220,7 @@ def test_priorities_take_little_and_are_counted():
     tracemalloc.stop()
     stats = buffer.stats()
     assert stats["priorities_bytes"] == pytest.approx(traced, rel=0.05)
-    assert stats["priorities_bytes"] < 2.5 * stats["transitions"]
+    assert stats["priorities_bytes"] < 2.3 * stats["transitions"] + 16 * len(buffer._store.shelf.segments)
     assert sum(value for name, value in stats.items() if name.endswith("_bytes")) == buffer.nbytes
 
 

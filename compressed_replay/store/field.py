@@ -103,7 +103,10 @@ class Field:
         frame_bytes = self.layout.frame_bytes
         if not (self.format and self._coded and count) or self._unsettled_bytes < self._allowance // 16:
             return
-        if self._sampled and not self.codebook and self._unsettled_frames < _FALLBACK_FRAMES:
+        too_few = self._unsettled_frames < _FALLBACK_FRAMES or (
+            frame_bytes < SMALL_FRAME_BYTES and count < TRIAL_FRAMES
+        )
+        if self._sampled and not self.codebook and too_few:
             return
         recent = self.format.decoder.decode(track, n_frames(track) - count, count)
         is_vector = max(self.layout.frame_shape, default=1) * self.dtype.itemsize == frame_bytes
