@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from ..buffer import CompressedReplayBuffer
 from ..codecs.base import Decoder
 from ..codecs.tiles import Codebook
-from ..store.contest import LEAST_GAIN
-from ..store.store import MATURE_FRAMES, Store
+from ..store.contest import LEAST_GAIN, CodebookLife
+from ..store.store import Store
 
 # Powers of a codebook's age, fitted to ten Atari games: of its size, and of its codes' mean size.
 _CODEBOOK_GROWTH, _CODES_GROWTH = 0.5, -0.07
@@ -94,7 +94,7 @@ class Projector:
         """SB3's buffer, the exact one, then the lossy ones. Call it once, after the last ``add``."""
         size, exact = self._exact.buffer_size, Trend.of(self._exact._store)
         rows = [Projection("SB3", self._exact._plain_bytes * size), Projection("exact", exact.nbytes_at(size))]
-        mature = max(min(size, MATURE_FRAMES), self.n_steps)  # The age at which a store weighs loss against it.
+        mature = max(CodebookLife.of(size, None).frames, self.n_steps)  # The age at which a store weighs loss.
         for name, buffer in self._lossy.items():
             lossy = Trend.of(buffer._store)
             if lossy.nbytes_at(mature) - lossy.model_bytes < LEAST_GAIN * exact.nbytes_at(mature):

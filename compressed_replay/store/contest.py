@@ -1,5 +1,6 @@
 """Whether a neural track saves bytes over an exact one, which is unclear while the exact one shares a codebook."""
 
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .segment import Format, Shelf
 LEAST_GAIN = 0.8  # Of the exact bytes. Above it, loss is not worth having.
 _SURE_GAIN = 0.5  # Of an exact track's own bytes, which no later learning would make up.
 _MEMORY_FRAMES = 8192
+_YOUTH_FRAMES, _LONGEST_FRAMES = 100_000, 1_000_000
 
 
 class CodebookLife(NamedTuple):
@@ -17,6 +19,19 @@ class CodebookLife(NamedTuple):
 
     frames: int
     size: int
+
+    @classmethod
+    def of(cls, capacity: int, max_bytes: int | None) -> "CodebookLife":
+        """Under a budget, the capacity tells nothing of how many frames will be kept."""
+        return cls(min(capacity, _YOUTH_FRAMES if max_bytes else _LONGEST_FRAMES), (max_bytes or sys.maxsize) // 2)
+
+    def final_share(self, size: int, n_written: int) -> float:
+        """How much of its whole cost a frame a codebook will have left at the end.
+
+        On Atari that cost falls about as the square root of its age, and after its youth as the fifth root.
+        """
+        youth = min(max(n_written / min(self.frames, _YOUTH_FRAMES), size / self.size), 1.0)
+        return youth**0.5 * min(max(n_written, _YOUTH_FRAMES) / self.frames, 1.0) ** 0.2
 
 
 @dataclass
@@ -54,9 +69,8 @@ class Contest:
         if self.winning_rate:
             self.winning_rate *= self.neural_rate > self.winning_rate / 2.5
             return False
-        # On Atari, a codebook's whole cost a frame falls about as the square root of its age.
         size, written = codebook.sizes().total(), max(codebook.n_written, 1)
-        maturity = min(max(written / life.frames, size / life.size), 1.0) if codebook.learner else 1.0
-        if self.neural_rate < LEAST_GAIN * (self.track_rate + size / written) * maturity**0.5:
+        share = life.final_share(size, written) if codebook.learner else 1.0
+        if self.neural_rate < LEAST_GAIN * (self.track_rate + size / written) * share:
             self.winning_rate = self.neural_rate
         return bool(self.winning_rate)

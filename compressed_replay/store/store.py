@@ -22,7 +22,7 @@ from .eviction import choose_victim
 from .field import Field
 from .ladder import Ladder
 from .layout import find_layout
-from .limits import UNLIMITED, Limits
+from .limits import Limits
 from .reader import Reader
 from .recoding import most_wasteful, rebuilt
 from .schema import Schema, Staging
@@ -36,7 +36,6 @@ _REBUILT_FRAMES = 1 << 16
 _SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
 _LARGE_SEGMENT_BYTES = 2 << 20
 _NEARLY_FULL = 0.96
-MATURE_FRAMES = 100_000
 _MIN_RETIRED_BYTES = 128 << 10  # A smaller codebook is not worth starting again.
 
 
@@ -77,7 +76,7 @@ class Store:
             Field(shape, dtype, self._limits.allowance_bytes, retries) for shape, dtype in self.schema.fields
         ]
         aqm, seed = self.settings.aqm, self.settings.seed
-        life = CodebookLife(min(self.capacity, MATURE_FRAMES), (self.settings.max_bytes or UNLIMITED) // 2)
+        life = CodebookLife.of(self.capacity, self.settings.max_bytes)
         self.ladders = [Ladder(i, aqm, each, seed, life) for i, each in enumerate(self._criteria) if each]
         self.upkeep = upkeep.Upkeep(learns=bool(self.ladders))
         self.budget_reached = False
