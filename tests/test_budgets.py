@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.store.settings import parse_size
 
-from .streams import ACTIONS, ATARI, assert_same_batch, atari, fill, synthetic
+from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, synthetic
 
 POLICIES = ["fifo", "reservoir", "balanced"]
 IDS = spaces.Discrete(10**9)
@@ -156,3 +156,13 @@ def test_sizes_as_people_type_them():
             parse_size(size)
     with pytest.raises(ValueError, match="fifo, reservoir, balanced"):
         counter(eviction="oldest")
+
+
+def test_until_it_is_reached_a_budget_changes_only_the_order_of_transitions():
+    ring, listed = (
+        CompressedReplayBuffer(2000, ATARI, IDS, "cpu", 4, n_steps=5, max_bytes=size) for size in (None, "20MB")
+    )
+    fill(numbered(atari("MsPacman", 400, 4)), ring, listed)
+    for first in range(0, 400, 50):
+        expected = ring._get_samples(np.arange(first, first + 50).repeat(4))
+        assert_identical(listed._get_samples(expected.actions[:, 0].numpy())._asdict(), expected._asdict())

@@ -16,6 +16,7 @@ from .segment import Format
 SMALL_FRAME_BYTES = 256  # Below this, frames are plain until zstd shows that coding them would earn its time.
 _MOST_RESERVED_BYTES, _MOST_FORESEEN_BYTES = 32 << 10, 4 << 20
 _MAX_PATIENCE = 4096
+_SHORT_TRY_FRAMES = 8192
 _FALLBACK_FRAMES = 128  # Between trials, which take as long as many adds.
 
 # A batch costs a call for each format in it, so a stream that comes back to a fallback gets the same one.
@@ -53,7 +54,7 @@ class Field:
         self._allowance, self._retries = allowance_bytes, retries
         self._credit = allowance_bytes
         self._unsettled_bytes = self._unsettled_frames = 0
-        self._fallback_rate = 0.0  # The fallback's bytes a frame when tiles lost to it.
+        self._fallback_rate = 0.0  # The fallback's bytes a frame when tiles lost to it, or were tried again.
 
     @property
     def codebook(self) -> Codebook | None:
@@ -117,7 +118,9 @@ class Field:
             # The larger the codebook, the longer a bad patch it is worth sitting out.
             self._credit = min(self._credit + par + par // 16 - spent, self._allowance + self.codebook.tape.nbytes)
             if self._credit < -2 * frame_bytes:  # A codebook's first anchors are a fixed cost.
-                self._fallback_rate = rate
+                # After a short try, the stream has to turn simpler than it was when that began.
+                short = self._fallback_rate and self.codebook.n_written < _SHORT_TRY_FRAMES
+                self._fallback_rate = min(rate, self._fallback_rate) if short else rate
                 self.retire(fallback)
             return
         # Tiles get another try once it would add 3% at worst, or when the stream has turned simpler.
