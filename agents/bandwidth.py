@@ -98,7 +98,7 @@ def _train(run: Run, rate: float, progressive: bool, fit_steps: int, out: Path, 
 
 def bandwidth(
     game: str = "MsPacman",
-    rates: tuple[float, ...] = (16,),
+    rates: tuple[float, ...] = (4, 16),
     seeds: tuple[int, ...] = (0, 1, 2),
     steps: int = 100_000,
     fit_steps: int = 3000,

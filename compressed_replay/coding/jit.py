@@ -1,4 +1,4 @@
-"""The two decorators that compile this package's functions."""
+"""The decorators that compile this package's functions."""
 
 import hashlib
 from collections.abc import Callable
@@ -33,7 +33,17 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, inlined: bool = True) -> Function:
     """Compile a function that is inlined into kernels. It counts no references, so it cannot allocate."""
-    options: dict[str, Any] = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {
+        "_nrt": False,
+        "forceinline": inlined,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+def routine(function: Function) -> Function:
+    """A helper that is called, since it is large and would take long to compile into each of its callers."""
+    return helper(function, inlined=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .jit import helper, kernel
+from .jit import helper, kernel, routine
 from .memory import Array, copy_bytes, load8, load32, same_bytes, store8, store32
 
 
@@ -20,8 +20,8 @@ def _transpose_by_column(target: Array, at: int, source: Array, source_at: int, 
             store8(target, at + column * n_rows + row, load8(source, source_at + row * n_columns + column))
 
 
-@kernel
-def transpose(target: Array, at: int, source: Array, source_at: int, n_rows: int, n_columns: int, size: int) -> None:
+@routine
+def _transpose(target: Array, at: int, source: Array, source_at: int, n_rows: int, n_columns: int, size: int) -> None:
     """Copy a matrix of ``size``-byte items transposed."""
     if n_rows == 1 or n_columns == 1:
         copy_bytes(target, at, source, source_at, n_rows * n_columns * size)
@@ -52,7 +52,7 @@ def transpose(target: Array, at: int, source: Array, source_at: int, n_rows: int
                     copy_bytes(target, to, source, start, size)
 
 
-@helper
+@routine
 def _split(
     target: Array,
     at: int,
@@ -65,13 +65,12 @@ def _split(
     depth: int,
     spare: Array,
 ) -> None:
-    if channels == 1:
-        transpose(target, at, source, start, outer, depth, size // (outer * depth))
-    elif outer == 1:
-        transpose(target, at, source, start, size // (channels * itemsize), channels, itemsize)
-    else:
-        transpose(spare, 0, source, start, size // (channels * itemsize), channels, itemsize)
-        transpose(target, at, spare, 0, outer, depth, size // (outer * depth))
+    if channels > 1:
+        into, into_at = (target, at) if outer == 1 else (spare, 0)
+        _transpose(into, into_at, source, start, size // (channels * itemsize), channels, itemsize)
+        source, start = into, into_at
+    if channels == 1 or outer > 1:
+        _transpose(target, at, source, start, outer, depth, size // (outer * depth))
 
 
 @helper
@@ -113,7 +112,7 @@ def share_frames(
     """
     n_streams, depth, frame_bytes = last.shape
     size = depth * frame_bytes
-    spare = np.empty(2 * size, np.uint8)
+    spare, frames = np.empty(2 * size, np.uint8), frames.reshape(-1)
     count = misses = 0
     for stream in range(n_streams):
         start, first_count = stream * size, count
@@ -155,4 +154,4 @@ def join_frames(stacks: Array, slots: Array, outer: int) -> None:
     flat, spare = stacks.reshape(len(stacks), size), np.empty(size, np.uint8)
     for slot in slots:
         copy_bytes(spare, 0, flat, slot * size, size)
-        transpose(flat, slot * size, spare, 0, depth, outer, frame_bytes // outer)
+        _transpose(flat, slot * size, spare, 0, depth, outer, frame_bytes // outer)
