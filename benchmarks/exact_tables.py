@@ -22,7 +22,10 @@ def _lines(title: str, rows: Mapping[str, Results], columns: Columns) -> Lines:
 
 
 def _means(title: str, rows: Mapping[str, Results], columns: Columns) -> list[str]:
-    return [f"**{title}**", *(f"**{_geometric_mean(map(get, rows.values())):{style}}**" for get, style in columns.values())]
+    return [
+        f"**{title}**",
+        *(f"**{_geometric_mean(map(get, rows.values())):{style}}**" for get, style in columns.values()),
+    ]
 
 
 def _by_game(data: Results, columns: Columns) -> Lines:
@@ -54,7 +57,12 @@ def peers(data: Results) -> Lines:
         return _geometric_mean(row[key][name] for row in rows)
 
     return [["Buffer", "B a transition", "`add`, µs", "`sample(32)`, µs"]] + [
-        [title, f"{mean('nbytes', name) / steps:,.0f}", f"{mean('add_us', name):.1f}", f"{mean('sample_us', name):,.0f}"]
+        [
+            title,
+            f"{mean('nbytes', name) / steps:,.0f}",
+            f"{mean('add_us', name):.1f}",
+            f"{mean('sample_us', name):,.0f}",
+        ]
         for name, title in names.items()
     ]
 
@@ -104,10 +112,15 @@ def _cases(data: Results, kind: str) -> dict[str, Results]:
 def games(data: Results) -> Lines:
     """The means, and each game that is the worst of all in some column."""
     rows = _cases(data, "game/")
-    worst = {max(rows, key=lambda game: get(rows[game])) for title, (get, _) in _WIDE.items() if title != "SB3 / ours"}  # noqa: B023
+    worst = {max(rows, key=lambda game: get(rows[game])) for title, (get, _) in _WIDE.items() if title != "SB3 / ours"}
     head, *lines = _lines("Games", {game: rows[game] for game in sorted(worst)}, _WIDE)
     tuned, others = ({game: row for game, row in rows.items() if (game in GAMES) == side} for side in (True, False))
-    return [head, _means(f"The {len(tuned)} tuned on", tuned, _WIDE), _means(f"The other {len(others)}", others, _WIDE), *lines]
+    return [
+        head,
+        _means(f"The {len(tuned)} tuned on", tuned, _WIDE),
+        _means(f"The other {len(others)}", others, _WIDE),
+        *lines,
+    ]
 
 
 def inputs(data: Results) -> Lines:
@@ -116,7 +129,9 @@ def inputs(data: Results) -> Lines:
 
 def uses(data: Results) -> Lines:
     columns = {title: column for title, column in _WIDE.items() if "/" not in title}
-    return _lines("With", _cases(data, "use/"), columns | {"Longest `add`, ms": (lambda row: row["longest_add_ms"], ".0f")})
+    return _lines(
+        "With", _cases(data, "use/"), columns | {"Longest `add`, ms": (lambda row: row["longest_add_ms"], ".0f")}
+    )
 
 
 def startup(data: Results) -> Lines:

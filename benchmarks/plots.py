@@ -23,7 +23,13 @@ IMAGES = Path("docs/images")
 def memory(data: Results) -> Figure:
     figure = Figure((8, 3.6), layout="constrained")
     axes, games = figure.subplots(), data["results"]
-    names = {"stock": "SB3", "cpprb": "cpprb", "torchrl": "TorchRL", "extra_frugal": "sb3-extra-buffers", "ours": "ours"}
+    names = {
+        "stock": "SB3",
+        "cpprb": "cpprb",
+        "torchrl": "TorchRL",
+        "extra_frugal": "sb3-extra-buffers",
+        "ours": "ours",
+    }
     for (name, label), marker in zip(names.items(), "sD^xo", strict=True):
         sizes = [row["nbytes"][name] / data["settings"]["steps"] for row in games.values()]
         axes.plot(list(games), sizes, marker, label=label)

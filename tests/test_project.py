@@ -63,7 +63,10 @@ def test_imports_go_one_way():
         for name in names:
             package = name.split(".")[0]
             assert package not in PACKAGES or rank(name) <= rank(module), (module, name)
-            assert package not in ("stable_baselines3", "gymnasium") or rank(module) >= rank(PACKAGES[0]), (module, name)
+            assert package not in ("stable_baselines3", "gymnasium") or rank(module) >= rank(PACKAGES[0]), (
+                module,
+                name,
+            )
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(sources)  # It raises on a cycle.
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 import zstandard
 
-from experiments.rivals import zstd_bytes
 from benchmarks.wire import exact_bytes
 from compressed_replay import CompressedReplayBuffer, DamagedError, ProgressiveCodec
 from compressed_replay.codecs.base import parsing
@@ -20,6 +19,7 @@ from compressed_replay.remote.report import Report
 from compressed_replay.signature import Signature
 from compressed_replay.store.cutter import Cutter
 from compressed_replay.store.segment import Format
+from experiments.rivals import zstd_bytes
 
 from ..streams import recording
 from .world import SPACES, send
