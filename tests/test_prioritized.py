@@ -212,6 +212,7 @@ def test_the_budget_holds_after_every_add(n_envs, times_the_least):
 
 def test_priorities_take_little_and_are_counted():
     assert make(10**9).nbytes < 2000
+    filled(5, 5).update_priorities([0], [1])  # Loads the kernels.
     buffer = filled(10**9, 100, n_envs=400)
     buffer.flush()
     tracemalloc.start()
