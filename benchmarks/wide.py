@@ -39,7 +39,7 @@ def wide(only: str = "", game: str = "MsPacman", steps: int = 100_000, out: Path
     """Memory, add and sample beside SB3's: 57 games, other inputs, and one game through each shape and interface.
 
     Args:
-        only: Measure just the cases whose names contain this, such as game/ or envs/.
+        only: Measure just the cases whose names contain this, such as game/, input/ or use/.
     """
     timing.prepare()
     one = partial(_compare, game, steps)

@@ -200,7 +200,7 @@ class CompressedReplayBuffer(Stored, ReplayBuffer):
         return super().to_torch(array, copy)
 
     def _tensor(self, array: Array) -> torch.Tensor:
-        return self.to_torch(array, False)
+        return self.to_torch(array, copy=False)
 
     def _observation_tensors(self, arrays: list[Array], env: VecNormalize | None) -> Any:
         observations = self._normalize_obs(self._signature.observations(arrays), env)
