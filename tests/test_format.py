@@ -1,59 +1,119 @@
 """The formats, pinned. A round trip would still pass if writer and reader changed together."""
 
 import base64
+import io
 import lzma
+import pickle
 import struct
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
-from compressed_replay import CompressedReplayBuffer
-from compressed_replay.codecs.chunks import Chunks
+from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory
 from compressed_replay.codecs.sparse import Sparse
 
-from .streams import ACTIONS, assert_identical, fill, twins
-
-IMAGE = spaces.Box(0, 255, (2, 16, 16), np.uint8)
-SPACE = spaces.Dict(chunks=IMAGE, lossy=IMAGE, tiles=IMAGE, vector=spaces.Box(0, 99, (2,)))
+from .pinned.steps import FORMAT_1_SPACE, IMAGE, MIXED_SPACE, VECTOR, stack, transitions
+from .streams import assert_identical, assert_same, fill, twins
 
 
-def stream(first, last):
-    def observation(step):
-        rows, columns = np.indices((16, 16))
-        frames = [np.where(abs(rows - at % 13) + abs(columns - at % 7) < 3, 200, rows * 4) for at in (step, step + 1)]
-        return dict.fromkeys(("chunks", "lossy", "tiles"), np.uint8([frames])) | {"vector": np.float32([[step, 1]])}
-
-    for step in range(first, last):
-        yield observation(step), observation(step + 1), np.array([step % 3]), [step % 10 == 0], [step == 20], [{}]
+def unpacked(name):
+    return lzma.decompress(base64.b64decode((Path(__file__).parent / "pinned" / name).read_text()))
 
 
-def write_format_1(path):
-    """How ``format_1.b64`` was made, before xz and base64. It must never be made again."""
-    options = {"max_error": {"lossy": 9}, "aqm": {"force": True, "levels": 1, "words": 4, "patch": 2}}
-    buffer = CompressedReplayBuffer(60, SPACE, ACTIONS, "cpu", **options)
-    fill(stream(0, 1), buffer)
-    buffer._store.fields[0].retire(Chunks(256, differenced=True))
-    fill(stream(1, 50), buffer)
-    buffer.flush()
-    ladder = buffer._store.ladders[0]
-    ladder._compressor = ladder.format = ladder.layout = None  # No weights go into the repository.
-    buffer.save(path)
+@pytest.fixture(scope="module")
+def format_2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format_2")
+    with tarfile.open(fileobj=io.BytesIO(unpacked("format_2.b64"))) as archive:
+        for member in archive:
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+def assert_same_but_for_loss(ours, stock):
+    assert (ours.pos, ours.full) == (stock.pos, stock.full)
+    for name in ("observations", "next_observations"):
+        for key, array in getattr(stock, name).items():
+            assert np.abs(getattr(ours, name)[key][:].astype(int) - array).max() <= (9 if key == "lossy" else 0)
+    for name in ("actions", "rewards", "dones", "timeouts"):
+        assert_identical(getattr(ours, name), getattr(stock, name))
 
 
 def test_a_file_of_format_1_opens_whole_and_goes_on(tmp_path):
-    (tmp_path / "saved").write_bytes(
-        lzma.decompress(base64.b64decode(Path(__file__).with_name("format_1.b64").read_text()))
-    )
-    ours, (_, stock) = CompressedReplayBuffer.load(tmp_path / "saved", "cpu"), twins(60, SPACE)
+    (tmp_path / "saved").write_bytes(unpacked("format_1.b64"))
+    ours, (_, stock) = CompressedReplayBuffer.load(tmp_path / "saved", "cpu"), twins(60, FORMAT_1_SPACE)
     assert ours.stats()["frames_by_level"][1] > 50
-    fill(stream(0, 50), stock)
-    fill(stream(50, 70), ours, stock)
-    for name in ("observations", "next_observations"):
-        for key, bound in [("chunks", 0), ("lossy", 9), ("tiles", 0), ("vector", 0)]:
-            assert np.abs(getattr(ours, name)[key][:].astype(int) - getattr(stock, name)[key]).max() <= bound
-    for name in ("actions", "rewards", "dones", "timeouts"):
-        assert_identical(getattr(ours, name), getattr(stock, name))
+    fill(transitions(FORMAT_1_SPACE, 0, 50), stock)
+    fill(transitions(FORMAT_1_SPACE, 50, 70), ours, stock)
+    assert_same_but_for_loss(ours, stock)
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_every_codec_and_the_trainer_of_format_2_open_and_go_on(format_2, pickled):
+    if pickled:
+        ours = pickle.loads((format_2 / "mixed.pkl").read_bytes())
+        assert ours.note == "mine"
+    else:
+        ours = CompressedReplayBuffer.load(format_2 / "mixed", "cpu")
+    stats, (_, stock) = ours.stats(), twins(120, MIXED_SPACE, n_envs=2)
+    assert (ours.n_steps, ours.gamma, stats["frames_by_level"], stats["aqm_updates"]) == (3, 0.5, [672, 172], 64)
+    assert stats["aqm_streaming_error"] == 2102.7918916933295
+    fill(transitions(MIXED_SPACE, 0, 100, 2), stock)
+    assert_same_but_for_loss(ours, stock)
+    fill(transitions(MIXED_SPACE, 100, 150, 2), ours, stock)
+    assert_same_but_for_loss(pickle.loads(pickle.dumps(ours)), stock)
+    assert ours.stats()["aqm_updates"] > 64
+
+
+def test_priorities_and_keys_of_format_2(format_2):
+    ours, (_, stock) = PrioritizedReplayBuffer.load(format_2 / "prioritized", "cpu"), twins(40, VECTOR, n_envs=2)
+    fill(transitions(VECTOR, 0, 33, 2), stock)
+    assert_identical(ours.observations, stock.observations)
+    batch = ours.sample(46)  # The priorities add up to 46, so each is drawn as often as it is high.
+    assert sorted(batch.keys) == sorted([*range(40, 80), 54, 54, 79, 79, 79, 79])
+    steps, envs = np.divmod(batch.keys - 14, 2)  # Fourteen keys were used before a reset.
+    assert batch.observations[:, 0].tolist() == (steps + 1000 * envs).tolist()
+
+
+def test_a_buffer_of_format_2_with_gaps(format_2):
+    ours = CompressedReplayBuffer.load(format_2 / "listed", "cpu")
+    assert_identical(ours.observations, np.load(format_2 / "listed.npy"))
+    fill(transitions(VECTOR, 100, 120, 3), ours)
+    assert ours.observations[-3:, 0, 0].tolist() == [119, 1119, 2119]
+
+
+def test_a_buffer_of_format_2_that_was_marked_as_full(format_2):
+    ours, (_, stock) = CompressedReplayBuffer.load(format_2 / "blank", "cpu"), twins(10, VECTOR)
+    stock.full = True
+    fill(transitions(VECTOR, 1, 4), stock)
+    assert_same(ours, stock)
+    fill(transitions(VECTOR, 4, 30), ours, stock)
+    assert_same(ours, stock)
+
+
+def test_keys_of_format_2_that_are_not_text(format_2):
+    space = spaces.Dict([(("arm", 0), VECTOR), (7, IMAGE)])
+    ours, (_, stock) = CompressedReplayBuffer.load(format_2 / "odd_keys", "cpu"), twins(10, space)
+    fill(transitions(space, 0, 5), stock)
+    assert_same(ours, stock)
+
+
+def test_a_stream_memory_of_format_2_with_a_live_decoder(format_2):
+    memory, expected = StreamMemory.load(format_2 / "memory", "cpu"), np.load(format_2 / "memory.npz")
+    assert_identical(memory[:][0], expected["images"])
+    assert_identical(memory[:][1], np.arange(20, 70))
+    assert_identical(memory.sample(8)[1], expected["next_labels"])
+    assert memory.stats()["aqm_drift"] == pytest.approx(2748.506)
+    memory.add([stack(step)[0] for step in range(40)], np.arange(70, 110))
+    assert_identical(memory[:][1], np.arange(60, 110))
+
+
+def test_received_clips_of_format_2(format_2):
+    ours = CompressedReplayBuffer.load(format_2 / "received", "cpu")
+    assert ours.stats()["progressive_frames"] == 12
+    assert_identical(ours.next_observations[:20], np.load(format_2 / "received.npy"))
 
 
 def test_the_bytes_of_a_sparse_track_of_format_2():
