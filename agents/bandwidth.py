@@ -8,16 +8,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import game_name
+from compressed_replay.checks import real_number
 from compressed_replay.remote import layers
 from compressed_replay.remote.exact import ExactDecoder, ExactEncoder
 from compressed_replay.remote.fitter import Fitter
 from compressed_replay.remote.greeting import q_network
 from compressed_replay.remote.intake import Intake
 from compressed_replay.remote.senders import EXACT_SHARE
-from compressed_replay.signature import Signature
-from compressed_replay.store.checks import real_number
-from compressed_replay.store.clip import Clip
-from compressed_replay.store.cutter import Cutter
+from compressed_replay.sb3.signature import Signature
+from compressed_replay.storage.clip import Clip
+from compressed_replay.storage.cutter import Cutter
 from experiments.tables import markdown
 
 from .folder import Progress

@@ -8,9 +8,9 @@ import tyro
 from stable_baselines3.common.callbacks import BaseCallback
 
 from compressed_replay.atari import game_name
+from compressed_replay.checks import whole_number
 from compressed_replay.remote import Actor, Learner
 from compressed_replay.remote.security import DEFAULT_ADDRESS
-from compressed_replay.store.checks import whole_number
 
 from . import train as training
 from .folder import Progress

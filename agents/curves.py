@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from compressed_replay import CompressedReplayBuffer
+from compressed_replay.arrays import Array
 from compressed_replay.atari import game_name
-from compressed_replay.coding.memory import Array
-from compressed_replay.store.settings import parse_size
+from compressed_replay.storage.settings import parse_size
 from experiments import rivals
 from experiments.tables import markdown
 

@@ -10,7 +10,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.store.files import replacing
+from compressed_replay.storage.files import replacing
 
 from .recipes import Agent, Run
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from compressed_replay import CompressedReplayBuffer, PrioritizedDQN, PrioritizedReplayBuffer
 from compressed_replay.atari import game_name, make_vec_env
-from compressed_replay.store.checks import whole_number
+from compressed_replay.checks import whole_number
 
 from .network import SmallCNN, median_frame
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from compressed_replay.store.checks import whole_number
+from compressed_replay.checks import whole_number
 from experiments import results
 
 from .recipes import Run

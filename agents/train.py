@@ -15,8 +15,8 @@ from stable_baselines3.common.logger import configure
 from tqdm import tqdm
 
 from compressed_replay import BufferStatsCallback, CompressedReplayBuffer
-from compressed_replay.store.checks import whole_number
-from compressed_replay.store.files import replacing
+from compressed_replay.checks import whole_number
+from compressed_replay.storage.files import replacing
 
 from .folder import Progress, RunFolder, write_json
 from .recipes import Agent, Run

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from compressed_replay import StreamMemory
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 from experiments import results
 
 from .streams import recorded

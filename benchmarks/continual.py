@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from compressed_replay import StreamMemory
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 from experiments import results
 
 _BATCH = 10

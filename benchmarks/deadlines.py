@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 from compressed_replay.remote import Learner, Uplink
 from compressed_replay.remote.layers import LayerEncoder
 from experiments import results

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.prioritized import PrioritizedReplayBuffer
+from compressed_replay.sb3.prioritized import PrioritizedReplayBuffer
 from experiments import results
 
 from . import timing

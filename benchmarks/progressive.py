@@ -10,7 +10,7 @@ import numpy as np
 
 from agents.folder import RunFolder
 from compressed_replay import ProgressiveCodec
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 from compressed_replay.remote import protocol
 from experiments import results
 from probes import Schedule, Setting, Study, record

@@ -15,8 +15,8 @@ import numpy as np
 import zstandard
 from PIL import Image
 
+from compressed_replay.arrays import Array
 from compressed_replay.codecs.aqm.images import background_of
-from compressed_replay.coding.memory import Array
 
 from .progressive_trial import CLIP_FRAMES, Coder
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from compressed_replay import ProgressiveCodec
+from compressed_replay.arrays import Array
 from compressed_replay.codecs.pnc.decoder import track_of
-from compressed_replay.coding import prefix, rans, tracks
-from compressed_replay.coding.memory import Array, address_of
+from compressed_replay.kernels import prefix, rans, tracks
+from compressed_replay.kernels.memory import address_of
 from experiments import results
 
 from . import timing

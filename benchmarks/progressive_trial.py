@@ -12,7 +12,7 @@ import torch
 from stable_baselines3 import DQN
 
 from agents.folder import RunFolder
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 
 from .streams import Recording, recorded
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.coding.memory import Array
+from compressed_replay.arrays import Array
 from experiments import results
 
 from . import timing

@@ -14,10 +14,10 @@ from gymnasium import spaces, wrappers
 from stable_baselines3.common import env_util
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
+from compressed_replay.arrays import Array
 from compressed_replay.atari import make_env, make_vec_env
-from compressed_replay.coding.memory import Array
-from compressed_replay.spaces import Space
-from compressed_replay.store.files import replacing
+from compressed_replay.sb3.spaces import Space
+from compressed_replay.storage.files import replacing
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
 Policy = Callable[[Array], int]  # From a batch of one observation to an action.

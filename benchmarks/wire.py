@@ -19,9 +19,9 @@ from compressed_replay import CompressedReplayBuffer
 from compressed_replay.remote import Learner, Uplink, weights
 from compressed_replay.remote.exact import ExactEncoder
 from compressed_replay.remote.greeting import q_network
-from compressed_replay.signature import Signature
-from compressed_replay.store.clip import Clip
-from compressed_replay.store.cutter import Cutter
+from compressed_replay.sb3.signature import Signature
+from compressed_replay.storage.clip import Clip
+from compressed_replay.storage.cutter import Cutter
 from experiments import results
 from experiments.rivals import zstd_bytes
 

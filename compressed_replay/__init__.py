@@ -1,11 +1,11 @@
 """Replay buffers for reinforcement learning from pixels, in a small share of the usual memory."""
 
-from .buffer import CompressedReplayBuffer
-from .callback import BufferStatsCallback
 from .codecs.base import DamagedError
-from .prioritized import PrioritizedReplayBuffer, PrioritizedSamples
-from .prioritized_dqn import PrioritizedDQN
 from .progressive import ProgressiveCodec
+from .sb3.buffer import CompressedReplayBuffer
+from .sb3.callback import BufferStatsCallback
+from .sb3.prioritized import PrioritizedReplayBuffer, PrioritizedSamples
+from .sb3.prioritized_dqn import PrioritizedDQN
 from .stream_memory import StreamMemory
 
 __all__ = [

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from .arrays import Array
+from .checks import real_number, whole_number
 from .codecs.base import State, n_frames
+from .codecs.pnc.clips import MAX_CHANNELS
 from .codecs.pnc.decoder import ProgressiveDecoder, track_of
 from .codecs.pnc.footage import Footage
 from .codecs.pnc.grid import Grid
 from .codecs.pnc.teacher import Teacher
 from .codecs.pnc.training import Training
-from .coding.clips import MAX_CHANNELS
-from .coding.memory import Array
-from .store import files
-from .store.checks import real_number, whole_number
+from .storage import files
 
 _KIND = "ProgressiveCodec"
 _WORD_BYTES = 48_000

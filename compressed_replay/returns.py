@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .coding.memory import Array
+from .arrays import Array
 
 
 def n_step_returns(rewards: Array, ends: Array, gamma: float) -> tuple[Array, Array, Array]:

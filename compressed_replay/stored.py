@@ -9,11 +9,11 @@ import torch
 from stable_baselines3.common.utils import get_device
 
 from .codecs.base import State
-from .store import files
-from .store.settings import Settings
-from .store.snapshot import restore, snapshot
-from .store.stats import stats_of
-from .store.store import Store
+from .storage import files
+from .storage.settings import Settings
+from .storage.snapshot import restore, snapshot
+from .storage.stats import stats_of
+from .storage.store import Store
 
 
 class Stored(ABC):

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import ArrayLike, DTypeLike
 from stable_baselines3.common.utils import get_device
 
+from .arrays import Array
+from .checks import whole_number
 from .codecs.base import State
-from .coding.memory import Array
-from .store.checks import whole_number
-from .store.reader import NOWHERE
-from .store.schema import Schema, Spec
-from .store.store import Store
+from .sb3.views import wrapped
+from .storage.reader import NOWHERE
+from .storage.schema import Schema, Spec
+from .storage.store import Store
 from .stored import Stored
-from .views import wrapped
 
 _NO_CAPACITY = 1 << 40
 

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from .coding.lookup import split_requests
-from .coding.memory import Array
-from .store.reader import Reader
+from .arrays import Array
+from .storage.lookup import split_requests
+from .storage.reader import Reader
 
 
 def stacks_on(device: torch.device, reader: Reader, field: int, *wanted: Array) -> torch.Tensor | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from compressed_replay.store.files import replacing
+from compressed_replay.storage.files import replacing
 
 FOLDER = Path("docs/results")
 

@@ -11,8 +11,8 @@ import zstandard
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
-from compressed_replay.coding.memory import Array
-from compressed_replay.spaces import Space
+from compressed_replay.arrays import Array
+from compressed_replay.sb3.spaces import Space
 
 
 def stock(size: int, observation_space: Space, action_space: Space, **options: Any) -> ReplayBuffer:

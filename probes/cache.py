@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from compressed_replay.store.files import replacing
+from compressed_replay.storage.files import replacing
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from compressed_replay.store.files import replacing
+from compressed_replay.storage.files import replacing
 from probes.report import Row, by_game, points
 from probes.study import Result
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compressed_replay.store.files import replacing
+from compressed_replay.storage.files import replacing
 from experiments.tables import markdown
 
 Row = dict[str, Any]

@@ -9,7 +9,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.store.settings import parse_size
+from compressed_replay.storage.settings import parse_size
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, synthetic
 

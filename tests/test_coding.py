@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compressed_replay import atari
-from compressed_replay.coding import prefix
+from compressed_replay.kernels import prefix
 
 
 @numba.njit

@@ -16,7 +16,7 @@ from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedR
 from compressed_replay.codecs.base import check_track
 from compressed_replay.codecs.chunks import Chunks
 from compressed_replay.codecs.sparse import Sparse
-from compressed_replay.store import files
+from compressed_replay.storage import files
 
 from .streams import ACTIONS, assert_same, atari, fill, synthetic, twins
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks.streams import play
 from compressed_replay.codecs.sparse import Sparse
-from compressed_replay.coding import tile_encoder
+from compressed_replay.codecs.tiles import encoder as tile_encoder
 
 from .streams import assert_same, assert_same_batch, atari, fill, synthetic, twins
 

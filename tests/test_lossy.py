@@ -11,7 +11,7 @@ from gymnasium import spaces
 from compressed_replay import CompressedReplayBuffer, StreamMemory
 from compressed_replay.codecs.aqm.config import Config
 from compressed_replay.codecs.aqm.model import Model
-from compressed_replay.store import settings
+from compressed_replay.storage import settings
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, recording, synthetic, twins
 

@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedDQN, PrioritizedReplayBuffer
-from compressed_replay.store import files
+from compressed_replay.storage import files
 
 from .streams import ACTIONS, ATARI, assert_identical, atari, fill, synthetic
 

@@ -14,8 +14,8 @@ import torch
 from gymnasium import spaces
 
 import compressed_replay
-from compressed_replay import buffer as buffer_module
-from compressed_replay.store.reader import Reader
+from compressed_replay.sb3 import buffer as buffer_module
+from compressed_replay.storage.reader import Reader
 
 from .streams import ACTIONS, assert_identical, assert_same, atari, fill, synthetic, twins
 

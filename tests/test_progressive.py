@@ -13,7 +13,7 @@ from torch import nn
 
 from compressed_replay import ProgressiveCodec
 from compressed_replay.codecs.pnc.encoder import ProgressiveEncoder
-from compressed_replay.store import files
+from compressed_replay.storage import files
 
 from .streams import recording
 

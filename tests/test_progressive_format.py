@@ -8,9 +8,10 @@ import pytest
 
 from compressed_replay import ProgressiveCodec
 from compressed_replay.codecs.base import DamagedError, check_track, n_frames
+from compressed_replay.codecs.pnc import clips
 from compressed_replay.codecs.pnc.decoder import ProgressiveDecoder, track_of
-from compressed_replay.coding import clips, tracks
-from compressed_replay.coding.memory import address_of
+from compressed_replay.kernels import tracks
+from compressed_replay.kernels.memory import address_of
 
 BACKGROUND, WORD = 100, 50
 

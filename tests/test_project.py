@@ -11,7 +11,7 @@ from benchmarks.report import with_tables
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ["compressed_replay", "experiments", "probes", "agents", "benchmarks"]
-LAYERS = ["coding", "codecs", "store", "buffer", "remote", "cli", "__main__"]
+LAYERS = ["arrays", "checks", "kernels", "codecs", "storage", "buffer", "remote", "cli", "__main__"]
 PAGES = [page.stem for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
 
 

@@ -13,8 +13,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.codecs.base import check_track
-from compressed_replay.store.segment import Shelf
-from compressed_replay.store.snapshot import _in_order
+from compressed_replay.storage.segment import Shelf
+from compressed_replay.storage.snapshot import _in_order
 
 from .streams import ARRAYS, assert_identical, assert_same, assert_same_batch, atari, fill, synthetic, twins
 

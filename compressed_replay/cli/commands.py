@@ -10,8 +10,8 @@ import gymnasium
 import tyro
 from tqdm import tqdm
 
+from ..checks import real_number, whole_number
 from ..remote import make_credentials
-from ..store.checks import real_number, whole_number
 from . import inspection, random_play, sheets
 from .projection import Projection, Projector
 

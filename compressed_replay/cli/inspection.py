@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ..buffer import CompressedReplayBuffer
+from ..arrays import Array
 from ..codecs.aqm.images import planes_of
-from ..coding.memory import Array
-from ..prioritized import PrioritizedReplayBuffer
-from ..store import files
-from ..store.layout import Layout
-from ..store.reader import NOWHERE
-from ..store.settings import Settings
-from ..store.store import Store
+from ..sb3.buffer import CompressedReplayBuffer
+from ..sb3.prioritized import PrioritizedReplayBuffer
+from ..storage import files
+from ..storage.layout import Layout
+from ..storage.reader import NOWHERE
+from ..storage.settings import Settings
+from ..storage.store import Store
 from ..stored import Stored
 from ..stream_memory import StreamMemory
 from .sheets import Cell

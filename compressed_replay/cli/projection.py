@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..buffer import CompressedReplayBuffer
 from ..codecs.base import Decoder
-from ..codecs.tiles import Codebook
-from ..store.contest import LEAST_GAIN, CodebookLife
-from ..store.store import Store
+from ..codecs.tiles.codebook import Codebook
+from ..sb3.buffer import CompressedReplayBuffer
+from ..storage.contest import LEAST_GAIN, CodebookLife
+from ..storage.store import Store
 
 # Powers of a codebook's age, fitted to ten Atari games: of its size, and of its codes' mean size.
 _CODEBOOK_GROWTH, _CODES_GROWTH = 0.5, -0.07

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from ..coding.memory import Array
+from ..arrays import Array
 
 _MARK = "compressed-replay sheet of"  # The key of a PNG text entry, whose value is the source's name.
 _WIDTH, _LEAST_SIDE, _CAPTION_HEIGHT, _GAP = 1440, 64, 14, 2  # In pixels.

@@ -11,8 +11,9 @@ import numpy as np
 import safetensors
 import zstandard
 
-from ..coding import tracks
-from ..coding.memory import Array, address_of
+from ..arrays import Array
+from ..kernels import tracks
+from ..kernels.memory import address_of
 
 Track = Any  # Bytes once finished, and a uint8 array while it is written.
 State = dict[str, Any]  # A tree of dicts and lists whose leaves are arrays and JSON values.
@@ -73,7 +74,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
-        """Serve ``requests`` (see ``coding.tracks``) into ``out``, uint8 (slots, depth, frame_bytes)."""
+        """Serve ``requests`` (see ``kernels.tracks``) into ``out``, uint8 (slots, depth, frame_bytes)."""
 
     @abstractmethod
     def state(self) -> State: ...

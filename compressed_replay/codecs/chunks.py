@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 import zstandard
 
-from ..coding import tracks
-from ..coding.chunks import CHUNK_FRAMES, deal_chunks, list_chunks, tail_starts
-from ..coding.memory import Array
+from ..arrays import Array
+from ..kernels import tracks
 from .base import Decoder, State, Track, Writer, n_frames, parsing, require, trimmed
+from .chunk_kernels import CHUNK_FRAMES, deal_chunks, list_chunks, tail_starts
 
 _CACHED_BYTES = 256 << 10  # Of frames that are decompressed before any is dealt out.
 _MAX_WINDOW_BYTES = 2 << 20  # The most that level 3 asks for.

@@ -1,10 +1,10 @@
 """Which exact codec suits frames on which tiles do not pay."""
 
-from ..coding.chunks import CHUNK_FRAMES
-from ..coding.memory import Array
-from ..coding.sparse import GROUP_FRAMES
+from ..arrays import Array
+from .chunk_kernels import CHUNK_FRAMES
 from .chunks import Chunks, Plain
 from .sparse import Sparse
+from .sparse_kernels import GROUP_FRAMES
 
 Fallback = Plain | Sparse | Chunks
 

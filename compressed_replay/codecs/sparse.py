@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from ..coding import sparse, tracks
-from ..coding.memory import Array
+from ..arrays import Array
+from ..kernels import tracks
+from . import sparse_kernels as sparse
 from .base import Decoder, State, Track, Writer, require
 
 

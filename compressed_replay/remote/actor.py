@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from ..signature import Observations
-from ..store.checks import whole_number
+from ..checks import whole_number
+from ..sb3.signature import Observations
 from .greeting import q_network
 from .security import DEFAULT_ADDRESS
 from .uplink import Uplink

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 
 from ..codecs.base import require
-from ..store.clip import Clip
-from ..store.schema import Schema
+from ..storage.clip import Clip
+from ..storage.schema import Schema
 from . import weights
 from .channel import Channel
 from .layers import LayerEncoder

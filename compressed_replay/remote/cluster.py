@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..store.checks import whole_number
+from ..checks import whole_number
 from .actor import Actor
 
 

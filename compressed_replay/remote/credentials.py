@@ -5,7 +5,7 @@ import os
 import uuid
 from pathlib import Path
 
-from ..store.files import StrPath
+from ..storage.files import StrPath
 from .security import LEARNER_NAME
 
 _LIFETIME = datetime.timedelta(days=5 * 365)

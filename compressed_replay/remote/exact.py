@@ -8,17 +8,17 @@ import struct
 
 import numpy as np
 
-from ..codecs import tiles
+from ..arrays import Array
 from ..codecs.base import Decoder, check_track, n_frames, require
 from ..codecs.chunks import Chunks, Plain
-from ..codecs.tiles import Codebook, CodebookFullError
-from ..coding.memory import Array
-from ..store.clip import Clip, CodedClip
-from ..store.field import SMALL_FRAME_BYTES, Field
-from ..store.layout import MAX_DEPTH, Layout
-from ..store.schema import Schema, Spec
-from ..store.segment import Format
-from ..store.snapshot import layout_from
+from ..codecs.tiles import codebook as tiles
+from ..codecs.tiles.codebook import Codebook, CodebookFullError
+from ..storage.clip import Clip, CodedClip
+from ..storage.field import SMALL_FRAME_BYTES, Field
+from ..storage.layout import MAX_DEPTH, Layout
+from ..storage.schema import Schema, Spec
+from ..storage.segment import Format
+from ..storage.snapshot import layout_from
 from . import protocol, records
 
 _FORMAT = struct.Struct("<3B")  # The codec, and the layout's axis and depth.

@@ -8,13 +8,13 @@ from collections import deque
 import torch
 from torch import nn
 
-from ..buffer import CompressedReplayBuffer
 from ..codecs.base import n_frames
 from ..codecs.pnc.decoder import ProgressiveDecoder
 from ..progressive import ProgressiveCodec
-from ..store.clip import CodedClip
-from ..store.layout import Layout
-from ..store.segment import Format
+from ..sb3.buffer import CompressedReplayBuffer
+from ..storage.clip import CodedClip
+from ..storage.layout import Layout
+from ..storage.segment import Format
 from .layers import Version
 
 _FIRST_FRAMES = 1000

@@ -8,10 +8,10 @@ from typing import Any
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import nn
 
-from ..spaces import Space, space_state
-from ..store import files
-from ..store.schema import Schema
-from ..store.settings import is_image
+from ..sb3.spaces import Space, space_state
+from ..storage import files
+from ..storage.schema import Schema
+from ..storage.settings import is_image
 from .protocol import MAX_OBSERVATION_BYTES, VERSION
 
 _ADVICE = {

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from ..buffer import CompressedReplayBuffer
 from ..codecs.base import require
 from ..codecs.pnc.decoder import track_of
-from ..store.clip import Clip, joined
-from ..store.segment import Format
+from ..sb3.buffer import CompressedReplayBuffer
+from ..storage.clip import Clip, joined
+from ..storage.segment import Format
 from . import records
 from .layers import ReceivedClip
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from ..arrays import Array
 from ..codecs.base import DamagedError, require
 from ..codecs.pnc.decoder import ProgressiveDecoder
 from ..codecs.pnc.encoder import ProgressiveEncoder
-from ..coding.memory import Array
-from ..store.clip import Clip
-from ..store.layout import Layout
-from ..store.schema import Schema
-from ..store.segment import Format
-from ..store.snapshot import layout_from, layout_state
+from ..storage.clip import Clip
+from ..storage.layout import Layout
+from ..storage.schema import Schema
+from ..storage.segment import Format
+from ..storage.snapshot import layout_from, layout_state
 from . import protocol, records
 
 _HEAD = struct.Struct("<HI")  # The version, and the size of the compressed records.

@@ -9,11 +9,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from ..buffer import CompressedReplayBuffer
+from ..checks import real_number, whole_number
 from ..codecs.base import DamagedError
-from ..store.checks import real_number, whole_number
-from ..store.clip import CodedClip
-from ..store.files import StrPath
+from ..sb3.buffer import CompressedReplayBuffer
+from ..storage.clip import CodedClip
+from ..storage.files import StrPath
 from .fitter import Fitter
 from .greeting import Terms, check_schema, q_network
 from .intake import Intake

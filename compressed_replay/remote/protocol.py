@@ -14,7 +14,7 @@ import safetensors.numpy
 import zstandard
 
 from ..codecs.base import State, parsing, require
-from ..store import files
+from ..storage import files
 
 VERSION = 1
 MAX_CLIP_STEPS = 4096

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from gymnasium import spaces
 
+from ..arrays import Array
 from ..codecs.base import require
-from ..coding.memory import Array
-from ..spaces import Space
-from ..store.schema import Schema
+from ..sb3.spaces import Space
+from ..storage.schema import Schema
 from .protocol import MAX_CLIP_STEPS
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..codecs.base import require
-from ..store.clip import Clip
-from ..store.schema import Schema
+from ..storage.clip import Clip
+from ..storage.schema import Schema
 from .channel import Channel, Outgoing
 from .exact import ExactEncoder
 from .layers import LayerEncoder

@@ -9,24 +9,14 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from ..codecs.base import require
-from ..store.clip import CodedClip
-from ..store.schema import Schema
-from ..store.segment import Format
+from ..storage.clip import CodedClip
+from ..storage.schema import Schema
+from ..storage.segment import Format
 from . import layers, weights
 from .channel import Channel, Outgoing
 from .exact import ExactDecoder
 from .greeting import disagreement
-from .protocol import (
-    BEFORE_HELLO,
-    END,
-    MAX_OPEN_CLIPS,
-    MAX_UNCONFIRMED_CLIPS,
-    NUMBER,
-    STATUS,
-    TO_LEARNER,
-    Kind,
-    Outcome,
-)
+from .protocol import BEFORE_HELLO, END, MAX_OPEN_CLIPS, MAX_UNCONFIRMED_CLIPS, NUMBER, STATUS, TO_LEARNER, Kind, Outcome
 from .report import Report
 from .security import Endpoint
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from torch import nn
 
-from ..coding.memory import Array
-from ..signature import Observations, Signature
-from ..spaces import Space
-from ..store.checks import real_number, whole_number
-from ..store.clip import Clip
-from ..store.cutter import Cutter
-from ..store.files import StrPath
+from ..arrays import Array
+from ..checks import real_number, whole_number
+from ..sb3.signature import Observations, Signature
+from ..sb3.spaces import Space
+from ..storage.clip import Clip
+from ..storage.cutter import Cutter
+from ..storage.files import StrPath
 from . import records
 from .client import Client
 from .greeting import Terms, check_schema

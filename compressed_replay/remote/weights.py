@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..arrays import Array
 from ..codecs.base import require
-from ..coding.memory import Array
 from . import protocol
 
 _SMALL_TENSOR = 1 << 15

@@ -8,6 +8,8 @@ fitted to the made-up frames of ``steps.py``, and its progressive codec is writt
 import pickle
 
 import numpy as np
+from compressed_replay.store.cutter import Cutter
+from compressed_replay.store.segment import Format
 from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, ProgressiveCodec, StreamMemory
@@ -15,8 +17,6 @@ from compressed_replay.codecs.chunks import Chunks
 from compressed_replay.codecs.sparse import Sparse
 from compressed_replay.remote.intake import Intake
 from compressed_replay.remote.layers import ReceivedClip
-from compressed_replay.store.cutter import Cutter
-from compressed_replay.store.segment import Format
 
 from ..streams import ACTIONS, fill
 from ..test_progressive_format import state

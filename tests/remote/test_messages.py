@@ -16,9 +16,9 @@ from compressed_replay.remote.channel import Window
 from compressed_replay.remote.exact import ExactDecoder, ExactEncoder
 from compressed_replay.remote.intake import Intake
 from compressed_replay.remote.report import Report
-from compressed_replay.signature import Signature
-from compressed_replay.store.cutter import Cutter
-from compressed_replay.store.segment import Format
+from compressed_replay.sb3.signature import Signature
+from compressed_replay.storage.cutter import Cutter
+from compressed_replay.storage.segment import Format
 from experiments.rivals import zstd_bytes
 
 from ..streams import recording

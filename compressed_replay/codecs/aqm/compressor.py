@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ...coding import patches
-from ...coding.memory import Array
+from ...arrays import Array
+from . import patches
 from .config import Criterion
 from .decoder import PatchDecoder, Table, Usage
 from .images import MAX_VALUE, Geometry, background_of, residuals

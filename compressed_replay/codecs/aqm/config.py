@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...coding.memory import Array
+from ...arrays import Array
 
 Distortion = Callable[[Array, Array], Array]
 

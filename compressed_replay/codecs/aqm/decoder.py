@@ -9,19 +9,20 @@ from typing import Self
 
 import numpy as np
 
-from ...coding import patches, prefix, tracks
-from ...coding.memory import Array
-from ...coding.patch_decoder import read_patches
-from ...coding.patch_encoder import write_patches
+from ...arrays import Array
+from ...kernels import prefix, tracks
 from ..base import Decoder, State, Track, checked, empty_tracks, require, trimmed
+from . import patches
 from .images import Geometry
+from .patch_decoder import read_patches
+from .patch_encoder import write_patches
 
 _NO_PROPOSALS = np.zeros((0, 0, 0), np.int16)
 
 
 @dataclass(eq=False)
 class Table:
-    """What every word paints (see ``coding.patches``). Only a live one is ever replaced."""
+    """What every word paints (see ``patches.py``). Only a live one is ever replaced."""
 
     pixels: Array
     live: bool = False
@@ -39,7 +40,7 @@ class Usage:
 class PatchDecoder(Decoder):
     """Reads frames at the neural levels with integer tables: no network runs when sampling.
 
-    :param grids: as in ``coding.patches``. A level with no codebooks cannot be written.
+    :param grids: as in ``patches.py``. A level with no codebooks cannot be written.
     """
 
     kind = "patches"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...coding.memory import Array
+from ...arrays import Array
 
 MIN_SIDE = 16
 MAX_CHANNELS = 16

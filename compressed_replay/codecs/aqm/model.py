@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...coding.memory import Array
+from ...arrays import Array
 from ..base import State, checked
 from .config import Config
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 
-from ...coding.memory import Array
+from ...arrays import Array
 from ..base import State, checked, require
 from .config import Config
 from .decoder import Table

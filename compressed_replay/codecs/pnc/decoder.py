@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ...coding import tracks
-from ...coding.clip_decoder import read_clips, streams_are_sound
-from ...coding.memory import Array
+from ...arrays import Array
+from ...kernels import tracks
 from ..base import Decoder, State, Track, checked, parsing, require
+from .clip_decoder import read_clips, streams_are_sound
 from .encoder import ProgressiveEncoder, as_array, outline
 from .network import Network
 

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...coding import clip_encoder, clips, rans
-from ...coding.memory import Array
+from ...arrays import Array
+from ...kernels import rans
 from ..base import DamagedError, State, checked, parsing, require
+from . import clip_encoder, clips
 from .network import Network, from_8_bits, to_8_bits
 from .words import Words
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...coding.clip_encoder import choose_words
-from ...coding.memory import Array
+from ...arrays import Array
+from .clip_encoder import choose_words
 from .grid import Grid
 from .words import Words
 

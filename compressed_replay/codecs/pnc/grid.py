@@ -1,4 +1,4 @@
-"""How frames are cut into the cells of ``coding.clips``."""
+"""How frames are cut into the cells of ``clips.py``."""
 
 import math
 from functools import cached_property
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...coding.clips import SIDE, STRIP_BYTES
-from ...coding.memory import Array
+from ...arrays import Array
 from ..aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, planes_of
+from .clips import SIDE, STRIP_BYTES
 
 
 class Grid:
@@ -48,6 +48,6 @@ class Grid:
 
     @cached_property
     def strips(self) -> Array:
-        """As in ``coding.clips``: int32 (cells, strips, 2)."""
+        """As in ``clips.py``: int32 (cells, strips, 2)."""
         sources = self.sources.reshape(self.n_cells, -1, STRIP_BYTES)
         return np.stack([sources[..., 0], (sources >= 0).sum(axis=2)], axis=2).astype(np.int32)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...coding import clips
+from . import clips
 from .network import Network
 
 # Training sees pixels and levels in these units, in which both are of about size 1.

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ...coding.dense import LANES, Layers
-from ...coding.memory import Array
+from ...arrays import Array
+from ...kernels.dense import LANES, Layers
 from ..base import State, checked, require
 
 _MAX_LAYERS = 8
@@ -17,7 +17,7 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """See ``coding.dense``.
+    """See ``kernels.dense``.
 
     :param weights: for each layer, float32 (inputs, outputs).
     :param biases: float32 (all hidden units,).

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...coding.memory import Array
+from ...arrays import Array
 from .footage import Footage
 from .grid import Grid
 

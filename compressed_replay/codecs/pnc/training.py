@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...coding import clips
-from ...coding.memory import Array
+from ...arrays import Array
+from . import clips
 from .decoder import MAX_LOG_PRICE, ProgressiveDecoder
 from .encoder import ProgressiveEncoder
 from .footage import Footage

@@ -5,8 +5,8 @@ What words leave of some footage is a few shapes. A network that saw only those 
 
 import numpy as np
 
-from ...coding.clips import SIDE
-from ...coding.memory import Array
+from ...arrays import Array
+from .clips import SIDE
 from .footage import Changes
 from .grid import Grid
 

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from ...coding.memory import Array
-from ...coding.rans import N_SYMBOLS
+from ...arrays import Array
+from ...kernels.rans import N_SYMBOLS
 from ..base import State, checked, require
 from .grid import Grid
 
@@ -31,7 +31,7 @@ class Words:
         patches = np.insert(changes, starts[:-1] - np.arange(grid.n_cells), 0, axis=0)
         patches += np.repeat(rest, np.diff(starts), axis=0)
         patches *= np.repeat(grid.sources >= 0, np.diff(starts), axis=0)
-        self.table = patches, starts  # As in ``coding.clips``.
+        self.table = patches, starts  # As in ``clips.py``.
 
     @classmethod
     def none(cls, grid: Grid, background: Array) -> Self:

@@ -1,1 +1,0 @@
-"""Numba kernels and entropy coding. Every compiled function of the library lives here."""

@@ -1,0 +1,1 @@
+"""What compiled code is built from: decorators, access to bytes, entropy codes and tracks."""

@@ -1,0 +1,154 @@
+"""The container for one stream's coded frames, and kernels for frames stored as they are.
+
+A *track* is a byte array: a header of four int64, the codes, any free room, and a table of
+groups that grows from the end backwards. A group is a run of frames that decodes by itself; its
+entry is two uint32, its first frame and the offset of its codes. A track that is being written
+reads like a finished one.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .jit import helper, kernel
+from .memory import bytes_at, clear_bytes, copy_bytes, load32, load64, store32, store64
+
+SIZE, N_FRAMES, N_GROUPS, END_BIT = 0, 8, 16, 24  # Offsets in the header.
+HEADER_BYTES = 32
+GROUP_BYTES = 8
+PADDING_BYTES = 32  # After the codes, so that a reader may look past their end.
+
+# Columns of a table of requests. Each asks for one stack of frames, from FIRST on, of the track
+# at ADDRESS, and names the SLOT of the output that takes it.
+ADDRESS, FIRST, SLOT, SEGMENT, FORMAT = range(5)
+REQUEST_COLUMNS = 5
+
+
+@helper
+def track_size(address: int) -> int:
+    return load64(bytes_at(address, HEADER_BYTES), SIZE)
+
+
+@helper
+def end_byte(track: Array) -> int:
+    return load64(track, END_BIT) + 7 >> 3
+
+
+@helper
+def room(track: Array) -> int:
+    """Bytes of codes that still fit, beside one more group."""
+    return len(track) - GROUP_BYTES * (load64(track, N_GROUPS) + 1) - PADDING_BYTES - end_byte(track)
+
+
+@helper
+def add_group(track: Array, first_frame: int, offset: int) -> None:
+    n_groups = load64(track, N_GROUPS) + 1
+    store32(track, len(track) - GROUP_BYTES * n_groups, first_frame)
+    store32(track, len(track) - GROUP_BYTES * n_groups + 4, offset)
+    store64(track, N_GROUPS, n_groups)
+
+
+@helper
+def group_entry(track: Array, group: int) -> tuple[int, int]:
+    """A group's first frame and offset. The group after the last starts where the track ends."""
+    if group >= load64(track, N_GROUPS):
+        return load64(track, N_FRAMES), end_byte(track)
+    at = len(track) - GROUP_BYTES * (group + 1)
+    return load32(track, at), load32(track, at + 4)
+
+
+@helper
+def seek(track: Array, frame: int) -> tuple[int, int, int]:
+    """The first frame of the group that holds ``frame``, the next group's, and its first bit (-1 if damaged)."""
+    group, count = 0, load64(track, N_GROUPS)
+    while count > 1:
+        half = count >> 1
+        group += half if load32(track, len(track) - GROUP_BYTES * (group + half + 1)) <= frame else 0
+        count -= half
+    first_frame, offset = group_entry(track, group)
+    return first_frame, group_entry(track, group + 1)[0], 8 * offset if offset <= end_byte(track) else -1
+
+
+@helper
+def deliver(out: Array, position: int, canvas: Array, blank: bool) -> None:
+    """Make the ``position``-th frame of ``out`` a copy of the canvas, or zeros."""
+    frame_bytes = out.shape[2]
+    if blank:
+        clear_bytes(out, position * frame_bytes, frame_bytes)
+    else:
+        copy_bytes(out, position * frame_bytes, canvas, 0, frame_bytes)
+
+
+@helper
+def same_track(requests: Array, row: int) -> bool:
+    return row > 0 and requests[row, ADDRESS] == requests[row - 1, ADDRESS]
+
+
+@helper
+def shift_from_last(requests: Array, row: int, depth: int) -> int:
+    """How many frames later than the request before this one starts, or ``depth`` if it can share none."""
+    shift = requests[row, FIRST] - requests[row - 1, FIRST] if same_track(requests, row) else depth
+    return shift if 0 <= shift < depth else depth
+
+
+@helper
+def begin_request(requests: Array, row: int, track: Array, out: Array) -> int:
+    """Copy the frames that a request shares with the one before. Return how many, or -1 if it leaves its track."""
+    _, depth, frame_bytes = out.shape
+    if not 0 <= requests[row, FIRST] <= load64(track, N_FRAMES) - depth:
+        return -1
+    shift = shift_from_last(requests, row, depth)
+    if shift == depth:
+        return 0
+    source = (requests[row - 1, SLOT] * depth + shift) * frame_bytes
+    copy_bytes(out, requests[row, SLOT] * depth * frame_bytes, out, source, (depth - shift) * frame_bytes)
+    return depth - shift
+
+
+@kernel
+def append_raw(tracks: Array, frames: Array, streams: Array, start: int) -> int:
+    """Append ``frames[i]`` to track ``streams[i]`` from ``start`` on. Return where room ran out."""
+    frame_bytes = frames.shape[1]
+    for i in range(start, len(streams)):
+        track = tracks[streams[i]]
+        if room(track) < frame_bytes:
+            return i
+        copy_bytes(track, end_byte(track), frames, i * frame_bytes, frame_bytes)
+        store64(track, END_BIT, load64(track, END_BIT) + 8 * frame_bytes)
+        store64(track, N_FRAMES, load64(track, N_FRAMES) + 1)
+    return len(streams)
+
+
+@kernel
+def read_raw(requests: Array, out: Array) -> bool:
+    """Serve requests from tracks of plain frames. Return whether all lay within their tracks."""
+    _, depth, frame_bytes = out.shape
+    for row in range(len(requests)):
+        track = bytes_at(requests[row, ADDRESS], track_size(requests[row, ADDRESS]))
+        start, size = HEADER_BYTES + requests[row, FIRST] * frame_bytes, depth * frame_bytes
+        if start < HEADER_BYTES or start + size > end_byte(track):
+            return False
+        copy_bytes(out, requests[row, SLOT] * size, track, start, size)
+    return True
+
+
+@kernel
+def replace_tail(track: Array, first_frame: int, offset: int, n_bytes: int, codes: Array) -> None:
+    """Make a group of the ``n_bytes`` at ``offset``, putting the no longer ``codes`` in their place."""
+    rest = end_byte(track) - offset - n_bytes
+    copy_bytes(track, offset, codes, 0, len(codes))
+    copy_bytes(track, offset + len(codes), track, offset + n_bytes, rest)
+    add_group(track, first_frame, offset + len(codes))
+    store64(track, END_BIT, 8 * (offset + len(codes) + rest))
+
+
+@kernel
+def resized(tracks: Array, size: int) -> Array:
+    """Copy (n, any size) tracks to (n, ``size``) ones."""
+    out = np.zeros((len(tracks), size), np.uint8)
+    for i in range(len(tracks)):
+        track, target = tracks[i], out[i]
+        table_bytes = GROUP_BYTES * load64(track, N_GROUPS)
+        copy_bytes(target, 0, track, 0, end_byte(track))
+        copy_bytes(target, size - table_bytes, track, len(track) - table_bytes, table_bytes)
+        store64(target, SIZE, size)
+    return out

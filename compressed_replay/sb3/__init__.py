@@ -1,0 +1,1 @@
+"""Stable-Baselines3's interfaces: buffers, their views, a prioritised DQN and a callback."""

@@ -1,0 +1,172 @@
+"""The options that the replay buffer and the stream memory share, checked."""
+
+import math
+import pkgutil
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..checks import real_number, refuse_unknown, whole_number
+from ..codecs.aqm.config import Config, Criterion, Distortion
+from ..codecs.aqm.images import planes_of
+from ..codecs.aqm.patches import MAX_LEVELS
+from ..codecs.base import State
+from . import files
+from .eviction import POLICIES
+from .schema import Spec
+
+Limit = float | Mapping[str, float]
+
+_SIZE = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
+_CONFIG_RANGES = {"levels": (1, MAX_LEVELS), "codebooks": (1, 8), "words": (2, 4096), "patch": (1, 16)}
+_named_functions: set[str] = set()  # The distortion functions that this process's own code has named.
+
+
+def parse_size(size: float | str) -> int:
+    """Bytes, from a number or from text such as ``64MB``, ``1.5 GiB`` or ``500k``. 1 MB is 1,000,000 bytes."""
+    if isinstance(size, str):
+        match = _SIZE.fullmatch(size.strip().lower())
+        if match is None:
+            raise ValueError(f"max_bytes must be a number or a size such as '64MB' or '1.5 GiB', not {size!r}.")
+        number, prefix, binary = match.groups()
+        size = float(re.sub("[,_]", "", number)) * (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+    return round(real_number("max_bytes", size, 0, 1 << 50))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``docs/lossy.md`` and ``docs/budgets.md`` explain each. With the defaults, nothing is lost."""
+
+    max_error: Limit = 0
+    max_mse: Limit = 0
+    distortion: str | None = None
+    max_distortion: Limit = 0
+    aqm: Config = Config()  # noqa: RUF009 (it is frozen)
+    max_bytes: int | None = None
+    eviction: str = "fifo"
+    seed: int = 0
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], others: list[str]) -> "Settings":
+        """:param others: the caller's own options, to suggest in place of a mistyped one."""
+        refuse_unknown(options, [*others, *(field.name for field in fields(cls))])
+        given = {name: value for name, value in options.items() if value is not None}
+        limits = {name: _limit(name, given.get(name, 0)) for name in ("max_error", "max_mse", "max_distortion")}
+        if sum(map(bool, limits.values())) > 1:
+            raise ValueError("Give only one of max_error, max_mse and max_distortion.")
+        distortion = given.get("distortion")
+        if bool(limits["max_distortion"]) != (distortion is not None):
+            raise ValueError("distortion and a max_distortion above 0 go together.")
+        if distortion is not None:
+            _import(distortion)
+            _named_functions.add(distortion)
+        config = _config(given.get("aqm", {}))
+        if config != Config() and not any(limits.values()):
+            raise ValueError("The aqm option has no effect without max_error, max_mse or max_distortion.")
+        eviction = str(given.get("eviction", "fifo")).strip().lower()
+        if eviction not in POLICIES:
+            raise ValueError(f"eviction must be one of {', '.join(POLICIES)}, not {given['eviction']!r}.")
+        max_bytes = parse_size(given["max_bytes"]) if "max_bytes" in given else None
+        seed = whole_number("seed", given.get("seed", 0), least=0)
+        return cls(distortion=distortion, aqm=config, max_bytes=max_bytes, eviction=eviction, seed=seed, **limits)
+
+    def state(self) -> State:
+        return asdict(self)
+
+    @staticmethod
+    def check_saved(options: State, named: str | None) -> None:
+        """Refuse saved options that name a function which the caller has not."""
+        wanted = options.get("distortion")
+        if wanted is not None and wanted != named and wanted not in _named_functions:
+            raise files.RefusedError(
+                f"This file uses the distortion function {wanted!r}, which is not imported on a file's word. If you "
+                "trust it, pass it as distortion= to load(), or first build a model or a buffer with that option."
+            )
+
+    @property
+    def evicts_in_rows(self) -> bool:
+        """Whether what is kept is always the last so many steps of every stream."""
+        return self.max_bytes is None and self.eviction == "fifo"
+
+    def criteria(self, entries: Mapping[Any, Spec], spans: Mapping[Any, float]) -> list[Criterion | None]:
+        """For each entry of the observations, when its frames are good enough; None if they stay exact.
+
+        :param spans: the range of values of each entry that holds measurements.
+        """
+        limit = self.max_error or self.max_mse or self.max_distortion
+        images = [key for key, (shape, dtype) in entries.items() if key in spans and is_image(shape, dtype)]
+        limits = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(images, limit)
+        for key, value in limits.items():
+            if key not in images:
+                raise ValueError(f"A limit is given for {key!r}, but the observations' images are {images}.")
+            if self.max_error and 0 < spans[key] <= value:
+                raise ValueError(
+                    f"max_error={value:g} would erase {'images' if key is None else repr(key)}, whose values span only "
+                    f"{spans[key]:g}. Give it in their units; a dict gives each entry of a Dict space its own."
+                )
+        return [self._criterion(limits[key], entries[key][1]) if limits.get(key) else None for key in entries]
+
+    def _criterion(self, limit: float, dtype: np.dtype[Any]) -> Criterion:
+        if self.distortion:
+            return Criterion(limit, _import(self.distortion))
+        if self.max_mse:  # The paper scales pixels to [-1, 1].
+            return Criterion(limit * 127.5**2 if dtype == np.uint8 else limit, _mean_squared_error, live=True)
+        return Criterion(limit)
+
+
+def is_image(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Whether observations are images, or could be stacks of them."""
+    frames = [shape, *(shape[:axis] + shape[axis + 1 :] for axis in range(len(shape)))]
+    return dtype.kind in "uif" and any(map(planes_of, frames))
+
+
+def _mean_squared_error(originals: Array, others: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        errors = np.subtract(originals, others, dtype=np.result_type(originals.dtype, np.float32))
+    if originals.dtype.kind == "f":
+        errors[(originals == others) | (np.isnan(originals) & np.isnan(others))] = 0
+    errors = errors.reshape(len(errors), -1)
+    return np.einsum("ij,ij->i", errors, errors) / errors.shape[1]
+
+
+def _limit(name: str, value: Any) -> Limit:
+    if isinstance(value, Mapping):
+        limits = {key: real_number(f"{name}[{key!r}]", each, 0, 1e30) for key, each in value.items()}
+        return limits if any(limits.values()) else 0
+    return real_number(name, value, 0, 1e30)
+
+
+def _config(options: Any) -> Config:
+    if not isinstance(options, Mapping):
+        raise TypeError(f"aqm must be a dict, such as dict(levels=1), not {options!r}.")
+    refuse_unknown(options, [field.name for field in fields(Config)], "aqm option")
+    values: dict[str, Any] = {}
+    for name, value in options.items():
+        if name in _CONFIG_RANGES:
+            values[name] = whole_number(f"aqm[{name!r}]", value, *_CONFIG_RANGES[name])
+        elif value in (True, False):
+            values[name] = bool(value)
+        else:
+            raise ValueError(f"aqm[{name!r}] must be True or False, not {value!r}.")
+    config = Config(**values)
+    if math.ldexp(config.patch, config.levels - 1) > 32:
+        raise ValueError(
+            "aqm's patch doubles at each level and may reach 32 at most. Use fewer levels or a smaller patch."
+        )
+    return config
+
+
+def _import(path: Any) -> Distortion:
+    if not isinstance(path, str):
+        raise TypeError(f"distortion must be an import path such as 'my_package.metrics:worst_pixel', not {path!r}.")
+    try:
+        function = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise files.RefusedError(f"Cannot import the distortion function {path!r}: {error}.") from error
+    if not callable(function):
+        raise TypeError(f"distortion={path!r} names a {type(function).__name__}, not a function.")
+    return function
