@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint install
+.PHONY: demo test test-sb3 lint install
 
-demo: install
-	$(BIN)/python examples/demo.py
+demo: $(VENV)/installed-for-demo
+	@$(BIN)/python examples/demo.py
 
 test: install
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+test-sb3: install
+	BIN=$(abspath $(BIN)) .ci/sb3
 
 lint: install
 	$(BIN)/ruff check .
@@ -18,6 +22,14 @@ lint: install
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
-	touch $@
+	@echo "Installing the library and its development tools into $(VENV)."
+	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) --editable ".[dev]"
+	@touch $@ $(VENV)/installed-for-demo
+
+# The demo's progress bar needs rich.
+$(VENV)/installed-for-demo: pyproject.toml constraints.txt
+	@echo "Installing the library, PyTorch and the Atari games into $(VENV). This can take a few minutes."
+	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) --editable ".[atari]" rich
+	@touch $@

@@ -1,4 +1,4 @@
-"""One linear classifier a variable, trained on the AtariARI schedule."""
+"""One linear classifier a variable, trained on a schedule close to AtariARI's."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ SLOWING = 0.2
 
 @dataclass(frozen=True)
 class Schedule:
-    """How probes are trained. The defaults are the protocol's."""
+    """How probes are trained. These defaults are AtariARI's; ``docs/probes.md`` lists what differs."""
 
     learning_rate: float = 3e-4
     """Adam's, multiplied by 0.2 after every five epochs without a better validation accuracy."""

@@ -154,6 +154,9 @@ def test_sizes_as_people_type_them():
     for size in ["", "MB", "1,5 GB", "-4MB", "64 cats", True, float("inf")]:
         with pytest.raises(ValueError, match="max_bytes"):
             parse_size(size)
+    for size in ["0,500 GB", "1,250MB", "0,500"]:
+        with pytest.raises(ValueError, match="ambiguous"):
+            counter(max_bytes=size)
     with pytest.raises(ValueError, match="fifo, reservoir, balanced"):
         counter(eviction="oldest")
 

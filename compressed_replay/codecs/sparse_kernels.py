@@ -7,7 +7,19 @@ words; the first frame, plain; and for each other a bit for every word, then tho
 from ..arrays import Array
 from ..kernels import tracks
 from ..kernels.jit import helper, kernel
-from ..kernels.memory import bit_length, bytes_at, copy_bytes, load8, load16, load32, load64, store8, store16, store32, store64
+from ..kernels.memory import (
+    bit_length,
+    bytes_at,
+    copy_bytes,
+    load8,
+    load16,
+    load32,
+    load64,
+    store8,
+    store16,
+    store32,
+    store64,
+)
 
 GROUP_FRAMES = 16
 MAX_WORDS = (1 << 16) - 1

@@ -13,13 +13,14 @@ from ..storage import files
 from ..storage.schema import Schema
 from ..storage.settings import is_image
 from .protocol import MAX_OBSERVATION_BYTES, VERSION
+from .weights import exact_entries
 
 _ADVICE = {
     "protocol": "Install the same release on both.",
     "task": "Give both the same task.",
     "observations": "Wrap both envs alike.",
     "actions": "Make both envs alike.",
-    "network": "Build both models with the same policy and policy_kwargs.",
+    "network": "Build both models with the same policy and policy_kwargs, and the same release.",
 }
 
 
@@ -40,7 +41,7 @@ class Terms:
         }
         if self.network is not None:
             shapes = [(name, tuple(tensor.shape)) for name, tensor in self.network.state_dict().items()]
-            digest = hashlib.sha256(repr(shapes).encode()).hexdigest()
+            digest = hashlib.sha256(repr(shapes + exact_entries(self.network)).encode()).hexdigest()
             terms["network"] = f"{sum(math.prod(shape) for _, shape in shapes):,} weights #{digest[:16]}"
         return terms
 

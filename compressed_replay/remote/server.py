@@ -16,7 +16,17 @@ from . import layers, weights
 from .channel import Channel, Outgoing
 from .exact import ExactDecoder
 from .greeting import disagreement
-from .protocol import BEFORE_HELLO, END, MAX_OPEN_CLIPS, MAX_UNCONFIRMED_CLIPS, NUMBER, STATUS, TO_LEARNER, Kind, Outcome
+from .protocol import (
+    BEFORE_HELLO,
+    END,
+    MAX_OPEN_CLIPS,
+    MAX_UNCONFIRMED_CLIPS,
+    NUMBER,
+    STATUS,
+    TO_LEARNER,
+    Kind,
+    Outcome,
+)
 from .report import Report
 from .security import Endpoint
 

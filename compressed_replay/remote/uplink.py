@@ -16,7 +16,7 @@ from ..sb3.spaces import Space
 from ..storage.clip import Clip
 from ..storage.cutter import Cutter
 from ..storage.files import StrPath
-from . import records
+from . import records, weights
 from .client import Client
 from .greeting import Terms, check_schema
 from .network_thread import NetworkThread
@@ -80,7 +80,7 @@ class Uplink:
             pack_json(**terms, name=uuid.uuid4().hex, deadline=deadline is not None),
             schema,
             sender,
-            [tensor.numel() for tensor in network.state_dict().values()] if network else [],
+            weights.code_counts(network) if network else [],
             slack,
             real_number("timeout", timeout, 0.1, 86400),
             real_number("patience", patience, 0, math.inf),

@@ -33,6 +33,11 @@ def parse_size(size: float | str) -> int:
         if match is None:
             raise ValueError(f"max_bytes must be a number or a size such as '64MB' or '1.5 GiB', not {size!r}.")
         number, prefix, binary = match.groups()
+        if number.count(",") == 1 and (prefix or number.startswith("0")):
+            raise ValueError(
+                f"max_bytes={size!r} is ambiguous: its comma may part thousands or decimals. "
+                "Leave it out, or write a point for decimals."
+            )
         size = float(re.sub("[,_]", "", number)) * (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
     return round(real_number("max_bytes", size, 0, 1 << 50))
 

@@ -133,7 +133,7 @@ def test_damaged_progressive_clips_and_codecs_are_refused_or_leave_a_sound_buffe
 def test_weights_stay_within_half_a_step_through_many_differences():
     torch.manual_seed(0)
     source, copy = (torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.BatchNorm1d(200)) for _ in range(2))
-    sizes, sent, received, lengths = [tensor.numel() for tensor in copy.state_dict().values()], None, None, []
+    sizes, sent, received, lengths = weights.code_counts(copy), None, None, []
     for scale in (1, 1, 1, 3, 1e-9, 1e12, 0):
         with torch.no_grad():
             source[0].weight.add_(torch.randn(200, 300) * source[0].weight.std() / 100).mul_(scale)
@@ -149,6 +149,25 @@ def test_weights_stay_within_half_a_step_through_many_differences():
     for _ in range(100):
         with contextlib.suppress(DamagedError):
             weights.decode(with_a_damaged_part(message, rng), received, sizes).load_into(copy)
+
+
+def test_only_parameters_are_rounded():
+    def network(seed):
+        torch.manual_seed(seed)
+        module = torch.nn.Sequential(torch.nn.Linear(30, 21), torch.nn.BatchNorm1d(21))
+        module.register_buffer("indices", torch.arange(1000) * seed)
+        module.register_buffer("mask", torch.rand(7) < 0.5)
+        module.register_buffer("limits", torch.tensor([-torch.inf, seed / 3], dtype=torch.bfloat16))
+        module.register_buffer("nothing", torch.zeros(0))
+        return module
+
+    source, copy, sent, received = network(1), network(0), None, None
+    for _ in range(3):
+        source(torch.randn(50, 30) * torch.logspace(-3, 3, 30))
+        snapshot = weights.Snapshot.of(source, 8)
+        received, sent = weights.decode(weights.encode(snapshot, sent), received, weights.code_counts(copy)), snapshot
+        received.load_into(copy)
+        torch.testing.assert_close(dict(copy.named_buffers()), dict(source.named_buffers()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("rate", [2_000, 50_000, 2_000_000])

@@ -80,15 +80,21 @@ def choose_words(patches: Array, words: clips.WordTable) -> Array:
 
 @kernel
 def analyse(
-    frames: Array, background: Array, strips: Array, words: clips.WordTable, layers: dense.Layers, n_channels: int
-) -> tuple[Array, Array]:
+    frames: Array,
+    background: Array,
+    strips: Array,
+    words: clips.WordTable,
+    layers: dense.Layers,
+    n_channels: int,
+    blank: Array,
+) -> Array:
     """Run the encoder on the patches that change.
 
-    :return: the levels, int8 (frames, cells, MAX_CHANNELS), and which frames are all zero. Those repeat the
-        levels before them.
+    :param blank: receives which frames are all zero. Those repeat the levels before them.
+    :return: the levels, int8 (frames, cells, MAX_CHANNELS).
     """
     levels = np.zeros((len(frames), len(strips), clips.MAX_CHANNELS), np.int8)
-    blank, units = np.zeros(len(frames), np.bool_), np.zeros(dense.n_units(layers), np.float32)
+    units = np.zeros(dense.n_units(layers), np.float32)
     patch, last, first_feature = words[0][0].copy(), background, n_channels - layers[2][-1]
     for number in range(len(frames)):
         frame, now = frames[number], levels[number]
@@ -111,7 +117,7 @@ def analyse(
                 if abs(units[features + channel] - now[cell, channel]) > _HOLD:
                     now[cell, channel] = np.rint(min(max(units[features + channel], clips.LOWEST), clips.HIGHEST))
         last = frame
-    return levels, blank
+    return levels
 
 
 @kernel

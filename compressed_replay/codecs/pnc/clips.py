@@ -164,8 +164,9 @@ def find_channels(data: Array, spans: Array) -> tuple[int, int]:
 
 
 @kernel
-def outline(data: Array, n_channels: int) -> tuple[int, Array]:
-    """The number of frames as in ``find_channels``, and where each channel ends that is whole."""
-    spans = np.zeros((n_channels, 2), np.int64)
+def outline(data: Array, spans: Array) -> tuple[int, int]:
+    """Like ``find_channels``, but it counts only the channels that are whole."""
     n_frames, n_begun = find_channels(data, spans)
-    return n_frames, spans[: n_begun - (n_begun > 0 and spans[n_begun - 1, 1] > len(data)), 1].copy()
+    if n_begun > 0 and spans[n_begun - 1, 1] > len(data):
+        return n_frames, n_begun - 1
+    return n_frames, n_begun

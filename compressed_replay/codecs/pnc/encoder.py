@@ -83,7 +83,8 @@ class ProgressiveEncoder:
         if not 1 <= len(frames) <= clips.MAX_FRAMES:
             raise ValueError(f"A clip has from 1 to {clips.MAX_FRAMES:,} frames, not {len(frames):,}.")
         arrays = words.background, self.grid.strips, words.table, self.network.layers
-        levels, blank = clip_encoder.analyse(frames, *arrays, self.n_channels)
+        blank = np.zeros(len(frames), np.bool_)
+        levels = clip_encoder.analyse(frames, *arrays, self.n_channels, blank)
         cells = levels.view(np.int64)[..., 0]
         return blank, [clip_encoder.entries_of(cells, channel) for channel in range(self.n_channels)]
 
@@ -98,9 +99,10 @@ class ProgressiveEncoder:
 
 def outline(data: bytes, n_channels: int = 0) -> tuple[int, list[int]]:
     """A clip's number of frames, and the ends of those of its first channels that are whole."""
-    count, ends = clips.outline(as_array(data), n_channels)
+    spans = np.zeros((n_channels, 2), np.int64)
+    count, n_whole = clips.outline(as_array(data), spans)
     require(count, "a clip's header is cut or impossible")
-    return count, ends.tolist()
+    return count, spans[:n_whole, 1].tolist()
 
 
 def as_array(data: bytes) -> Array:
