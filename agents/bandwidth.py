@@ -10,6 +10,7 @@ from compressed_replay import CompressedReplayBuffer
 from compressed_replay.atari import game_name
 from compressed_replay.checks import real_number
 from compressed_replay.remote import layers
+from compressed_replay.remote.cutter import Cutter
 from compressed_replay.remote.exact import ExactDecoder, ExactEncoder
 from compressed_replay.remote.fitter import Fitter
 from compressed_replay.remote.greeting import q_network
@@ -17,7 +18,6 @@ from compressed_replay.remote.intake import Intake
 from compressed_replay.remote.senders import EXACT_SHARE
 from compressed_replay.sb3.signature import Signature
 from compressed_replay.storage.clip import Clip
-from compressed_replay.storage.cutter import Cutter
 from experiments.tables import markdown
 
 from .folder import Progress
@@ -53,7 +53,7 @@ class MeteredLink:
         self._n_clips = 0
 
     def add(self, obs: Any, next_obs: Any, *rest: Any) -> None:
-        clips = self._cutter.add(self._signature.pairs(obs, next_obs), self._signature.columns(*rest))
+        clips = self._cutter.add(self._signature.step(obs, next_obs, *rest))
         self._n_clips += bool(clips)
         for i in range(len(clips)):  # In turns, so that no env is always the one left out.
             self._send(clips[(i + self._n_clips) % len(clips)])

@@ -11,7 +11,7 @@ import numpy as np
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.arrays import Array
 from compressed_replay.atari import game_name
-from compressed_replay.storage.settings import parse_size
+from compressed_replay.policy.settings import parse_size
 from experiments import rivals
 from experiments.tables import markdown
 

@@ -35,7 +35,7 @@ def _reader(codec: ProgressiveCodec, coded: list[bytes], n_channels: int, depth:
         firsts += rng.integers(CLIP_FRAMES - depth - _MAX_APART + 1, size=_BATCH)
         requests[::2, tracks.FIRST] = firsts
         requests[1::2, tracks.FIRST] = firsts + rng.integers(1, _MAX_APART + 1, _BATCH)
-        codec.decoder.read(requests, [track], out)
+        codec.decoder.read(requests, out)
 
     return read
 

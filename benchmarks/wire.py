@@ -17,11 +17,11 @@ from stable_baselines3.common.logger import Logger
 from agents.folder import RunFolder
 from compressed_replay import CompressedReplayBuffer
 from compressed_replay.remote import Learner, Uplink, weights
+from compressed_replay.remote.cutter import Cutter
 from compressed_replay.remote.exact import ExactEncoder
 from compressed_replay.remote.greeting import q_network
 from compressed_replay.sb3.signature import Signature
 from compressed_replay.storage.clip import Clip
-from compressed_replay.storage.cutter import Cutter
 from experiments import results
 from experiments.rivals import zstd_bytes
 
@@ -37,7 +37,7 @@ def clips_of(recording: Recording, n_steps: int, clip_steps: int) -> Iterator[Cl
     signature = Signature(*recording.spaces, 1)
     cutter = Cutter(signature.schema, 1, clip_steps)
     for obs, next_obs, *rest in recording.transitions(n_steps):
-        yield from cutter.add(signature.pairs(obs, next_obs), signature.columns(*rest))  # type: ignore[arg-type]
+        yield from cutter.add(signature.step(obs, next_obs, *rest))
     yield from cutter.cut()
 
 

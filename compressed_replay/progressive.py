@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from .arrays import Array
+from .arrays import Array, State
 from .checks import real_number, whole_number
-from .codecs.base import State, n_frames
 from .codecs.pnc.clips import MAX_CHANNELS
-from .codecs.pnc.decoder import ProgressiveDecoder, track_of
+from .codecs.pnc.decoder import ProgressiveDecoder, progressive_decoder_of, track_of
 from .codecs.pnc.footage import Footage
 from .codecs.pnc.grid import Grid
 from .codecs.pnc.teacher import Teacher
@@ -31,7 +30,7 @@ class ProgressiveCodec:
     """
 
     def __init__(self, decoder: ProgressiveDecoder) -> None:
-        if not isinstance(decoder, ProgressiveDecoder):
+        if progressive_decoder_of(decoder) is None:
             raise TypeError("Make a codec with ProgressiveCodec.fit(frames) or ProgressiveCodec.load(path).")
         self.decoder = decoder
 
@@ -108,8 +107,7 @@ class ProgressiveCodec:
         A channel that is cut serves the frames that it reaches. With no channel, frames show the background.
         """
         self.channel_ends(data)
-        track = track_of([data])
-        return self.decoder.decode(track, 0, n_frames(track)).reshape(-1, *self.frame_shape)
+        return self.decoder.decode(track_of([data])).reshape(-1, *self.frame_shape)
 
     def channel_ends(self, data: bytes) -> list[int]:
         """The offset at which each channel ends, for those that are whole in this prefix of a clip."""

@@ -1,27 +1,21 @@
-"""The same engine without SB3: a memory of labelled images for continual learning."""
+"""A memory of labelled images for continual learning."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, DTypeLike
-from stable_baselines3.common.utils import get_device
 
-from .arrays import Array
+from .arrays import Array, Spec, State, as_numpy
 from .checks import whole_number
-from .codecs.base import State
-from .sb3.views import wrapped
-from .storage.reader import NOWHERE
-from .storage.schema import Schema, Spec
-from .storage.store import Store
-from .stored import Stored
-
-_NO_CAPACITY = 1 << 40
+from .replay import Replay
+from .saveable import available_device
+from .storage.schema import Field
+from .wrapper import ReplayWrapper
 
 
-class StreamMemory(Stored):
+class StreamMemory(ReplayWrapper):
     """Add batches of images with labels, and sample at any time.
 
     It takes the replay buffer's options for loss and budgets, such as ``max_bytes`` and ``max_error``.
@@ -31,7 +25,7 @@ class StreamMemory(Stored):
     """
 
     __module__ = "compressed_replay"  # Pickles name the class by its public path.
-    _kind = "stream memory"
+    KIND = "stream memory"
 
     def __init__(
         self,
@@ -41,54 +35,40 @@ class StreamMemory(Stored):
         label_shape: Sequence[int] = (),
         label_dtype: DTypeLike = np.int64,
         capacity: int | None = None,
-        device: torch.device | str = "auto",
+        device: Any = "auto",
         **options: Any,
     ) -> None:
-        settings = self._parse(options, StreamMemory)
+        self._check_options(options, StreamMemory)
         self._image, self._label = _spec("image", image_shape, dtype), _spec("label", label_shape, label_dtype)
-        capacity = _NO_CAPACITY if capacity is None else whole_number("capacity", capacity)
-        criteria = settings.criteria({None: self._image}, {None: 255 if self._image[1] == np.uint8 else math.inf})
-        self._store = Store(Schema([self._image], {"labels": self._label}), 1, capacity, settings, criteria)
-        self._rng = np.random.default_rng(settings.seed)
-        self.device = get_device(device)
+        span = 255 if self._image[1] == np.uint8 else math.inf
+        fields = {"images": Field(*self._image, coded=True, span=span), "labels": Field(*self._label, coded=False)}
+        self.replay = Replay(capacity, fields=fields, end_fields=(), **options)
+        if self.replay.settings.allows_loss or device != "auto":  # Else torch need not be imported.
+            self.device = available_device(device)
 
     def __len__(self) -> int:
-        return self._store.n_transitions
+        return len(self.replay)
 
     def add(self, images: ArrayLike, labels: ArrayLike) -> None:
         """Add images of (n, *image_shape) and labels of (n, *label_shape)."""
         images, labels = _batch("images", images, self._image), _batch("labels", labels, self._label)
         if len(images) != len(labels):
             raise ValueError(f"There are {len(images)} images but {len(labels)} labels.")
-        with self._store.lock:
+        with self.replay.lock:
             for i in range(len(images)):
-                self._store.add([(images[i : i + 1], None)], {"labels": labels[i]})
+                self.replay.add({"images": images[i : i + 1], "labels": labels[i : i + 1]})
 
     def sample(self, batch_size: int) -> tuple[Array, Array]:
         """Images and labels drawn uniformly, with replacement, from a private generator."""
-        with self._store.lock:
-            if len(self) == 0:
-                raise ValueError("Cannot sample: the memory is empty. Add images first.")
-            return self[self._rng.integers(len(self), size=whole_number("batch_size", batch_size, least=0))]
+        batch = self.replay.sample(batch_size, as_numpy=True)
+        return batch["images"], batch["labels"]
 
     def __getitem__(self, key: int | slice | ArrayLike) -> tuple[Array, Array]:
         """The images and labels at these positions among those kept, oldest first."""
-        with self._store.lock:
-            count, reader = len(self), self._store.reader()
-            positions = np.arange(*key.indices(count)) if isinstance(key, slice) else wrapped(np.asarray(key), count)
-            # Up to a segment more than the capacity may be held.
-            held = reader.n_transitions
-            places = reader.locate(positions.ravel() + held - count)
-            records = reader.records(places)
-            images, labels = (
-                reader.observations(0, places, records, NOWHERE, records),
-                self._store.schema.structured(records)["labels"],
-            )
-        return images.reshape(positions.shape + self._image[0]), labels.reshape(positions.shape + self._label[0]).copy()
-
-    @property
-    def _plain_bytes(self) -> int:
-        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in (self._image, self._label))
+        with self.replay.lock:
+            positions = np.arange(*key.indices(len(self))) if isinstance(key, slice) else key
+            batch = self.replay.get(self.replay.ids(positions), as_numpy=True)
+        return batch["images"], batch["labels"]
 
     def _arguments(self) -> State:
         return {
@@ -96,15 +76,14 @@ class StreamMemory(Stored):
             "dtype": self._image[1].name,
             "label_shape": self._label[0],
             "label_dtype": self._label[1].name,
-            "capacity": self._store.capacity,
-            "rng": self._rng.bit_generator.state,
+            "capacity": self.replay.capacity,
         }
 
     @staticmethod
-    def _empty(arguments: State, options: State) -> "StreamMemory":
-        memory = StreamMemory(**{name: value for name, value in arguments.items() if name != "rng"}, **options)
-        memory._rng.bit_generator.state = arguments["rng"]
-        return memory
+    def _empty(state: State) -> "StreamMemory":
+        return StreamMemory(
+            **{name: value for name, value in state["arguments"].items() if name != "rng"}, **state["options"]
+        )
 
 
 def _spec(name: str, shape: Sequence[int], dtype: DTypeLike) -> Spec:
@@ -117,7 +96,7 @@ def _spec(name: str, shape: Sequence[int], dtype: DTypeLike) -> Spec:
 
 def _batch(name: str, values: Any, spec: Spec) -> Array:
     shape, dtype = spec
-    array = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    array = as_numpy(values)
     if array.ndim != 1 + len(shape) or array.shape[1:] != shape:
         raise ValueError(f"{name} has shape {array.shape}, but a batch of shape {('n', *shape)} was expected.")
     with np.errstate(invalid="ignore", over="ignore"):

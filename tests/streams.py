@@ -1,6 +1,7 @@
 """Streams of transitions, and comparison with SB3's buffers as the oracle."""
 
 import functools
+import itertools
 
 import numpy as np
 from gymnasium import spaces
@@ -8,6 +9,8 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 
 from benchmarks.streams import play
 from compressed_replay import CompressedReplayBuffer
+from compressed_replay.codecs.base import check_track
+from compressed_replay.storage.pages import Pages
 
 ATARI = spaces.Box(0, 255, (4, 84, 84), np.uint8)
 ACTIONS = spaces.Discrete(18)
@@ -94,3 +97,23 @@ def assert_same(ours, stock):
         assert_identical(getattr(ours, name), getattr(stock, name))
     if stock.size():
         assert_same_batch(ours, stock)
+
+
+def assert_sound(replay):
+    """The invariants of its store."""
+    manager = replay._manager
+    pages, block, progress = manager.store.contents
+    assert vars(pages) == vars(Pages(pages))
+    assert all(earlier.order < later.order for earlier, later in itertools.pairwise(pages))
+    assert block is None or block.is_sound
+    ends = np.zeros(replay.n_streams, int)
+    for page in pages:
+        for stream, first_step, count in page.rows[:, :3]:
+            assert first_step >= ends[stream] and count > 0
+            ends[stream] = first_step + count
+        for number in range(len(page.formats)):
+            for track in page.track_list(number):
+                check_track(track)
+    assert (ends <= progress.steps[0]).all()
+    learning = {each for each in pages.live_frames if each.codec.learns and each.codec.writable}
+    assert learning <= {chooser.format for chooser in manager.appender.choosers}

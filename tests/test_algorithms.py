@@ -25,7 +25,7 @@ def assert_learns_alike(algorithm, policy, make_env, n_steps=1, **options):
         return model.learn(150).learn(100)  # The second call joins two episodes with no done between.
 
     stock = train(n_steps=n_steps)
-    ours = train(replay_buffer_class=CompressedReplayBuffer, replay_buffer_kwargs={"n_steps": n_steps})
+    ours = train(replay_buffer_class=CompressedReplayBuffer, n_steps=n_steps)
     assert_identical(ours.policy.state_dict(), stock.policy.state_dict())
     assert_same(ours.replay_buffer, stock.replay_buffer)
 

@@ -9,7 +9,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.storage.settings import parse_size
+from compressed_replay.policy.settings import parse_size
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, synthetic
 
@@ -90,6 +90,16 @@ def test_what_each_policy_keeps(eviction):
         assert np.array_equal(steps, np.arange(200_000 - len(steps), 200_000))
     else:
         assert quarters == pytest.approx(0.25, abs=0.08 if eviction == "balanced" else 0.17)
+
+
+def test_a_reservoir_is_uniform_over_seeds():
+    """Each run keeps 32 pages, so a quarter's share of 40 runs has a standard deviation of 0.011."""
+    kept = []
+    for seed in range(40):
+        buffer = counter(64, eviction="reservoir", seed=seed)
+        fill(counting(800, 1), buffer)
+        kept += buffer.observations[:-2, 0, 0].tolist()  # The newest page always stays.
+    assert np.histogram(kept, 4, (0, 800))[0] / len(kept) == pytest.approx(0.25, abs=0.035)
 
 
 @pytest.mark.parametrize("eviction", POLICIES)

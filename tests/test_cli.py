@@ -119,7 +119,7 @@ def test_mistakes_give_one_line(command, message, monkeypatch):
 def test_inspect_shows_what_can_be_sampled(kind, output):
     buffer = saved(kind=kind, n_steps=70)
     text = output("inspect pong.replay --count 5")
-    assert kind._kind in text
+    assert kind.KIND in text
     assert "100 of at most 100" in text
     assert f"actions        0 ({(np.asarray(buffer.actions) == 0).sum()} times)" in text
     cells = inspection.cells(inspection.load(Path("pong.replay"), None), 5)
@@ -165,4 +165,5 @@ def test_pickles_and_cut_files_are_refused():
     Path("buffer.pkl").write_bytes(pickle.dumps(saved()))
     Path("cut.replay").write_bytes(Path("pong.replay").read_bytes()[:-9])
     assert "load_replay_buffer" in refusal("inspect buffer.pkl")
+    assert "damaged" not in refusal("inspect buffer.pkl")
     assert "cut short" in refusal("inspect cut.replay")

@@ -54,14 +54,14 @@ def test_nonsense_with_a_good_checksum_stays_within_memory(tmp_path):
     state, rng, refused = ours.__getstate__(), np.random.default_rng(0), 0
     for _ in range(300):
         arrays = dict(state["arrays"])
-        name = rng.choice(list(arrays))
+        name = rng.choice([name for name, array in arrays.items() if array.size and name != "checksums"])
         arrays[name] = arrays[name].copy()
         flat = arrays[name].reshape(-1).view(np.uint8)
         flat[rng.integers(min(len(flat), rng.choice([64, 4096, 1 << 30])), size=4)] = rng.integers(256, size=4)
-        metadata = state["metadata"] | {"sha256": files._checksum(state["metadata"]["header"], arrays)}
+        forged = files.signed(ours.KIND, files.FORMAT_VERSION, state["metadata"]["header"], arrays)
         loaded = CompressedReplayBuffer.__new__(CompressedReplayBuffer)
         try:
-            loaded.__setstate__(state | {"arrays": arrays, "metadata": metadata})
+            loaded.__setstate__(state | forged)
             loaded.sample(64)
             fill(atari("MsPacman", 3), loaded)
         except DamagedError:
@@ -77,9 +77,8 @@ def places_in(node):
 
 
 def reloaded(original, state, header):
-    metadata = state["metadata"] | {"header": header, "sha256": files._checksum(header, state["arrays"])}
     loaded = type(original).__new__(type(original))
-    loaded.__setstate__(state | {"metadata": metadata})
+    loaded.__setstate__(state | files.signed(original.KIND, files.FORMAT_VERSION, header, state["arrays"]))
     return loaded
 
 
@@ -108,7 +107,7 @@ def test_no_number_in_a_header_crashes_or_takes_much_memory(kind):
                 n_refused += 1
                 continue
             with contextlib.suppress(ValueError):
-                if loaded._plain_bytes < 10**6:
+                if sum(field.nbytes for field in loaded.replay.fields.values()) < 10**6:
                     loaded.sample(2)
         node[key] = kept
     peak = tracemalloc.get_traced_memory()[1]
@@ -169,7 +168,7 @@ def test_a_damaged_track_is_refused_or_read_within_its_bounds(codec):
     rng, writer, n_refused = np.random.default_rng(0), codec.writer(1), 0
     writer.append(rng.integers(2, size=(37, 40), dtype=np.uint8), np.zeros(37, np.int64))
     for _ in range(2000):
-        track = np.frombuffer(writer.finish(0), np.uint8).copy()
+        track = writer.finish()
         track[rng.integers(-48, rng.choice([64, len(track)]), size=3)] = rng.integers(256, size=3)
         try:
             check_track(track.tobytes())

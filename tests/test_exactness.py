@@ -65,7 +65,7 @@ def test_stack_depth_is_found_on_any_axis(frame_shape, axis, content, padding):
     ours, stock = twins(300, box(stream[0][0].shape[1:]))
     fill(stream, ours, stock)
     assert_same(ours, stock)
-    layout = ours._store.fields[0].layout
+    layout = ours.replay.layouts["obs"]
     assert (layout.axis, layout.depth) == (axis, 4)
 
 
@@ -115,8 +115,8 @@ def test_stream_that_changes_from_sprites_to_noise_and_back():
         (obs & 3, next_obs & 3, *rest) for obs, next_obs, *rest in synthetic((1, 84, 84), 4, 0, 300, content="noise")
     )
     fill(itertools.chain(atari("Pong", 300), noise, dim, atari("Pong", 600)), ours, stock)
-    assert {format_.decoder.kind for format_ in ours._store.contents.shelf.live_frames} == {"tiles", "plain", "chunks"}
-    assert ours._store.fields[0].codebook
+    assert {format_.codec.kind for format_ in ours.replay.pages.live_frames} == {"tiles", "plain", "chunks"}
+    assert ours.replay._manager.appender.choosers[0].learner
     assert_same(ours, stock)
 
 
@@ -158,7 +158,7 @@ def test_small_frames_are_coded_only_where_that_pays(source, kinds):
     ours, stock = twins(3000, *played.spaces)
     fill(played.transitions(3000), ours, stock)
     assert_same(ours, stock)
-    used = {format_.decoder.kind for format_ in ours._store.shelf.live_frames} - {"plain"}
+    used = {format_.codec.kind for format_ in ours.replay.pages.live_frames} - {"plain"}
     assert used <= kinds and bool(used) == bool(kinds)
 
 
@@ -168,6 +168,6 @@ def test_vectors_that_change_in_a_few_entries_are_kept_sparse(dtype, length):
     vectors = np.frombuffer(rng.bytes(2501 * 2 * length * np.dtype(dtype).itemsize), dtype).reshape(2501, 2, length)
     vectors = np.where(rng.random(length) < 0.5, vectors, dtype(0))
     fill(((*vectors[i : i + 2], np.zeros(2), [0, 0], [0, 0], [{}]) for i in range(2500)), ours, stock)
-    assert ours._store.fields[0].format.decoder == Sparse(vectors[0, 0].nbytes, vectors.itemsize)
+    assert ours.replay._manager.appender.choosers[0].format.codec == Sparse(vectors[0, 0].nbytes, vectors.itemsize)
     assert_same(ours, stock)
     assert_same(pickle.loads(pickle.dumps(ours)), stock)

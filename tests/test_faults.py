@@ -1,15 +1,20 @@
 """Bad input, Ctrl-C and threads."""
 
+import ast
 import itertools
 import pickle
+import queue
+import signal
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from compressed_replay import CompressedReplayBuffer
+import compressed_replay
+from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer
 
 from .streams import ACTIONS, ATARI, assert_same, assert_same_batch, atari, fill, synthetic, twins
 
@@ -23,6 +28,8 @@ from .streams import ACTIONS, ATARI, assert_same, assert_same_batch, atari, fill
         (3, np.zeros(3), "rewards"),
         (4, ["no", "yes"], "dones"),
         (5, [{}] * 3, "infos"),
+        (5, {"lives": np.ones(2), "_lives": np.ones(2, bool)}, "one dict, as gymnasium's"),
+        (5, {}, "one dict, as gymnasium's"),
     ],
 )
 def test_bad_add_names_the_cause_and_changes_nothing(position, value, message):
@@ -124,11 +131,54 @@ def test_one_thread_samples_while_another_adds():
     buffer = CompressedReplayBuffer(500, ATARI, spaces.Discrete(len(stream)), "cpu")
     numbered = [(obs, next_obs, np.array([step]), *rest) for step, (obs, next_obs, _, *rest) in enumerate(stream)]
     fill(numbered[:1], buffer)
-    adder = threading.Thread(target=fill, args=(numbered[1:], buffer))
+    turns, seen = queue.Queue(1), set()
+
+    def add_in_turns():
+        for start in range(1, len(numbered), 60):
+            turns.get()
+            fill(numbered[start : start + 60], buffer)
+
+    adder = threading.Thread(target=add_in_turns, daemon=True)
     adder.start()
-    while adder.is_alive():
+    for _ in range(50):
+        turns.put(None)  # Lets the adder go on with some steps, while this thread samples.
         batch = buffer.sample(4)
+        seen.update(batch.actions[:, 0].tolist())
         for obs, step, next_obs in zip(*batch[:3], strict=True):
             assert np.array_equal(obs, stream[step][0][0])
             assert np.array_equal(next_obs, stream[step][1][0])
+    adder.join()
+    assert min(seen) < 200 and max(seen) > 2400
     assert buffer.pos == len(stream) % 500
+
+
+@pytest.mark.parametrize("content", ["sprites", "noise"])
+def test_a_real_signal_in_a_prioritised_sample_is_a_keyboard_interrupt(content):
+    buffer = PrioritizedReplayBuffer(200, spaces.Box(0, 255, (2, 60, 60), np.uint8), ACTIONS, "cpu", n_steps=2)
+    fill(((a & 3, b & 3, *rest) for a, b, *rest in synthetic((1, 60, 60), 2, 0, 400, content=content)), buffer)
+    buffer.sample(8)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in np.random.default_rng(0).uniform(1e-4, 1e-3, 1000):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(10**5):
+                    buffer.sample(8)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_no_kernel_returns_an_array_inside_a_tuple():
+    for source in Path(compressed_replay.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(source.read_text())):
+            if isinstance(node, ast.FunctionDef) and "kernel" in map(ast.unparse, node.decorator_list):
+                assert "Array" not in ast.unparse(node.returns).removeprefix("Array"), (source, node.name)
+
+
+def test_the_add_after_a_ctrl_c_is_within_the_budget():
+    rng, stream = np.random.default_rng(0), atari("Enduro", 3000)
+    buffer = CompressedReplayBuffer(10**5, ATARI, ACTIONS, "cpu", max_bytes="400kB")
+    for transition in stream:
+        interrupted(lambda: buffer.add(*transition), int(2 ** rng.uniform(6.5, 10)))  # noqa: B023
+        buffer.add(*next(stream))
+        assert buffer.nbytes <= 400_000

@@ -123,5 +123,5 @@ def test_the_bytes_of_a_sparse_track_of_format_2():
     track = header + group + bytes(32) + struct.pack("<2I", 0, 32)
     writer = codec.writer(1)
     writer.append(frames, np.zeros(3, np.int64))
-    assert writer.finish(0) == track
+    assert writer.finish().tobytes() == track
     assert_identical(codec.decode(track, 0, 3), frames)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from compressed_replay import CompressedReplayBuffer, StreamMemory
 from compressed_replay.codecs.aqm.config import Config
 from compressed_replay.codecs.aqm.model import Model
-from compressed_replay.storage import settings
+from compressed_replay.policy import settings
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, recording, synthetic, twins
 
@@ -163,7 +163,7 @@ def test_the_papers_rule_freezes_codebooks_and_measures_drift():
     mse = (errors(ours, stock) ** 2).mean(axis=(-1, -2)) / 127.5**2
     assert 0 < mse.max() < 0.0012  # The live decoder has moved a little.
     assert neural_share(ours) > 0.5
-    model = ours._store.ladders[0].trainer._model
+    model = ours.replay._manager.recoders[0].trainer._model
     before, drift = {name: np.copy(value) for name, value in model.state().items()}, ours.stats()["aqm_drift"]
     fill(atari("Enduro", 500), ours)
     assert np.array_equal(model.state()["words"], before["words"])
@@ -177,7 +177,7 @@ def test_stored_frames_move_up_as_the_model_improves():
     at_top = []
     for batch in itertools.islice(itertools.cycle(frames[:3000].reshape(-1, 500, 84, 84)), 16):
         memory.add(batch, np.zeros(500, int))
-        counts = [each.formats[0].decoder.frames_by_level(each.tracks[0]) for each in memory._store.shelf.segments[:5]]
+        counts = [page.formats[0].codec.frames_by_level(page.tracks[0]) for page in list(memory.replay.pages)[:5]]
         at_top.append([count[2] for count in counts if len(count) == 3])
     assert len(at_top[3]) == 5
     assert sum(at_top[-1]) > sum(at_top[3])

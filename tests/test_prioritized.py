@@ -18,6 +18,7 @@ from stable_baselines3.common.logger import Logger
 
 from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedDQN, PrioritizedReplayBuffer
 from compressed_replay.storage import files
+from compressed_replay.storage.clip import CodedClip
 
 from .streams import ACTIONS, ATARI, assert_identical, atari, fill, synthetic
 
@@ -60,11 +61,8 @@ class Naive:
 
     def sample(self, buffer, lots, beta):
         # The total is divided up segment by segment, and only that order is taken from the store.
-        table, n_envs = buffer._store.reader().table, buffer.n_envs
-        first_key = buffer._priorities.next_key - buffer._store.n_steps * n_envs
-        order = [
-            first_key + (first + i) * n_envs + env for env, first, count in table[:, :3].tolist() for i in range(count)
-        ]
+        table, n_envs = buffer.replay._manager.store.reader().table, buffer.n_envs
+        order = [(first + i) * n_envs + env for env, first, count in table[:, :3].tolist() for i in range(count)]
         keys = np.array([key for key in order if key in self.priorities])
         assert len(keys) == len(self.priorities)
         masses = np.array([self.priorities[key] for key in keys.tolist()])
@@ -148,19 +146,17 @@ def test_extreme_priorities_leave_no_trace():
 def test_the_ends_of_the_range_are_live_transitions(lot):
     buffer = filled(1100, 1250)
     buffer.update_priorities(np.arange(1250), np.random.default_rng(0).random(1250) + 0.1)
-    keys = buffer._priorities.draw(np.full(3, lot))[1]
+    keys = buffer.replay._priorities.draw(np.full(3, lot))[0]
     assert (keys[-1] == 1249) if lot else (keys[0] == 150)
 
 
 def test_transitions_that_bypass_add_get_the_highest_priority():
     buffer, source = filled(100, 10), filled(100, 30)
     buffer.update_priorities(np.arange(10), [2] + [1] * 9)
-    store = buffer._store
-    store.close()
     source.flush()
-    (run,) = source._store.shelf.segments
-    shelf = type(store.shelf)([*store.shelf.segments, run.of(0, 10, 30, run.records, run.formats, run.tracks)])
-    store.contents = store.contents._replace(shelf=shelf, closed_steps=40)
+    (page,), reader = source.replay.pages, source.replay._manager.store.reader()
+    records = reader.records(reader.locate(np.arange(30))[0])
+    buffer.replay.add_clip(CodedClip(records, [(page.formats[0], page.tracks[0])]))
     assert np.bincount(buffer.sample(71).keys).tolist() == [2] + [1] * 9 + [2] * 30
 
 
@@ -173,7 +169,7 @@ def test_batches_are_those_of_the_stock_buffer(n_steps, monkeypatch):
     batch = PrioritizedReplayBuffer.from_stock(stock, alpha=0.5).sample(120)
     assert len(set(batch.keys)) == 120
     monkeypatch.setattr(np.random, "randint", lambda *_, **__: batch.keys % 2)
-    expected = stock._get_samples(batch.keys // 2 % 60)._asdict()
+    expected = stock._get_samples((batch.keys // 2 + stock.pos) % 60)._asdict()
     assert_identical({name: getattr(batch, name) for name in expected}, expected)
 
 
@@ -206,29 +202,33 @@ def test_the_budget_holds_after_every_add(n_envs, times_the_least):
             buffer.update_priorities(buffer.sample(8).keys, np.ones(8))
         stats = buffer.stats()
         assert stats["nbytes"] <= budget
-        assert sum(array.nbytes for array in buffer._priorities._tree) <= stats["priorities_bytes"]
-    assert buffer._store.budget_reached
+        assert 2 * stats["transitions"] < stats["priorities_bytes"]
+    assert buffer.size() < (step + 1) * n_envs
 
 
 def test_priorities_take_little_and_are_counted():
     assert make(10**9).nbytes < 2000
     filled(5, 5).update_priorities([0], [1])  # Loads the kernels.
-    buffer = filled(10**9, 100, n_envs=400)
-    buffer.flush()
-    tracemalloc.start()
-    buffer._priorities.update(np.zeros(1, np.int64), np.ones(1))
-    traced = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    stats = buffer.stats()
-    assert stats["priorities_bytes"] == pytest.approx(traced, rel=0.05)
-    assert stats["priorities_bytes"] < 2.3 * stats["transitions"] + 16 * len(buffer._store.shelf.segments)
+    traced = []
+    for kind in (CompressedReplayBuffer, CompressedReplayBuffer, PrioritizedReplayBuffer):
+        tracemalloc.start()
+        buffer = kind(10**9, VECTOR, ACTIONS, "cpu", 100)
+        add(buffer, 0, 1024)
+        buffer.flush()
+        buffer.sample(1)
+        gc.collect()
+        traced.append((tracemalloc.get_traced_memory()[0], buffer.nbytes))
+        tracemalloc.stop()
+    stats, (more_traced, more_counted) = buffer.stats(), np.subtract(traced[2], traced[1])
+    assert more_counted == pytest.approx(more_traced, rel=0.05)
+    assert stats["priorities_bytes"] < more_counted < 2.3 * stats["transitions"]
     assert sum(value for name, value in stats.items() if name.endswith("_bytes")) == buffer.nbytes
 
 
 def test_a_dropped_buffer_is_freed_at_once():
     gc.disable()
     try:
-        store = weakref.ref(filled(10, 20)._store)
+        store = weakref.ref(filled(10, 20).replay._manager.store)
     finally:
         gc.enable()
     assert store() is None
@@ -275,7 +275,7 @@ def test_other_mistakes_are_named():
 def test_unsound_saved_priorities_are_refused(codes, tmp_path):
     state = filled(10, 3)._state()
     state["priorities"]["codes"] = np.array(codes, np.uint16)
-    files.write(tmp_path / "buffer", files.pack(PrioritizedReplayBuffer._kind, state))
+    files.write(tmp_path / "buffer", files.pack(PrioritizedReplayBuffer.KIND, state))
     with pytest.raises(DamagedError):
         PrioritizedReplayBuffer.load(tmp_path / "buffer")
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,8 +15,7 @@ import torch
 from gymnasium import spaces
 
 import compressed_replay
-from compressed_replay.sb3 import buffer as buffer_module
-from compressed_replay.storage.reader import Reader
+from compressed_replay.sampling import transfer
 
 from .streams import ACTIONS, assert_identical, assert_same, atari, fill, synthetic, twins
 
@@ -83,14 +83,66 @@ def test_a_device_that_is_sent_each_frame_once_builds_the_same_batch(
     buffer.flush()
     expected = buffer._get_samples(np.arange(100)[::-1])
 
-    counts, read_frames = [], Reader.read_frames
-    monkeypatch.setattr(Reader, "read_frames", lambda *all_: counts.append(len(all_[-1])) or read_frames(*all_))
-    monkeypatch.setattr(buffer_module, "_STACKING_DEVICES", [device])
+    read_options = {"n_steps": options.get("n_steps"), "reward": "rewards"}
+    counts, split = [], transfer.split_requests
+    monkeypatch.setattr(transfer, "split_requests", lambda *all_: counts.append(len(frames := split(*all_))) or frames)
+    monkeypatch.setattr(transfer, "_STACKING_DEVICES", [device])
     buffer.device = device
-    batch = buffer._get_samples(np.arange(100)[::-1])
-    for name in ("observations", "next_observations"):
-        for key, tensor in getattr(batch, name).items():
+    with torch.device("meta"):  # As under torch.set_default_device.
+        batch = buffer.replay.get(buffer._rows.ids(np.arange(100)[::-1].copy(), np.zeros(100, int)), **read_options)
+    for name, views in [("obs", expected.observations), ("next_obs", expected.next_observations)]:
+        for key, wanted in views.items():
+            tensor = batch[f"{name}[{key!r}]"]
             assert tensor.device.type == device and tensor.is_contiguous()
-            assert_identical(tensor.cpu(), getattr(expected, name)[key])
+            assert_identical(tensor.cpu(), wanted)
+    assert_identical(buffer._get_samples(np.arange(100)[::-1]).dones.cpu(), expected.dones)
     assert len(counts) == 1
     assert counts[0] <= 103 * min(depth + options.get("n_steps", 1), 2 * depth)
+
+
+def sample_and_exit(buffer):
+    fill(atari("Pong", 3), buffer)
+    sys.exit(len(buffer.sample(7).rewards))
+
+
+def test_a_child_that_is_forked_while_another_thread_is_inside_a_call_does_not_hang():
+    (buffer, _), stop = twins(150), threading.Event()
+    fill(atari("Pong", 200), buffer)
+    buffer.sample(1)
+
+    def keep_busy():
+        while not stop.is_set():
+            fill(atari("Pong", 3), buffer)
+            buffer.sample(512)
+
+    thread = threading.Thread(target=keep_busy)
+    thread.start()
+    try:
+        for _ in range(6):
+            child = multiprocessing.get_context("fork").Process(target=sample_and_exit, args=(buffer,), daemon=True)
+            child.start()
+            child.join(30)
+            assert child.exitcode == 7
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_a_full_disk_under_numbas_cache_costs_only_time(tmp_path):
+    program = (
+        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN);"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100));"
+        "from compressed_replay import Replay; replay = Replay(9); replay.add({'x': [3]}); print(replay.sample(1)['x'])"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "[3]\n"
+
+
+def test_replay_imports_neither_sb3_nor_torch(tmp_path):
+    program = (
+        "import sys, numpy; from compressed_replay import Replay, StreamMemory; StreamMemory((2,));"
+        "replay = Replay(9, alpha=1, max_bytes='1MB'); replay.add({'x': numpy.ones((1, 20, 20), 'u1')});"
+        "replay.save(sys.argv[1]); Replay.load(sys.argv[1]).sample(1);"
+        "print({'torch', 'stable_baselines3', 'gymnasium'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "saved"], text=True) == "set()\n"

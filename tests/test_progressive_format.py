@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from compressed_replay import ProgressiveCodec
-from compressed_replay.codecs.base import DamagedError, check_track, n_frames
+from compressed_replay.checks import DamagedError
+from compressed_replay.codecs.base import check_track, n_frames
+from compressed_replay.codecs.layout import Layout
 from compressed_replay.codecs.pnc import clips
 from compressed_replay.codecs.pnc.decoder import ProgressiveDecoder, track_of
 from compressed_replay.kernels import tracks
@@ -104,7 +106,7 @@ def some_tracks():
 
 @pytest.mark.parametrize("depth", [1, 4])
 def test_requests_in_any_order_and_across_clips(depth):
-    decoder = ProgressiveDecoder.from_state((1, 16, 20), np.dtype(np.uint8), CODEC.decoder.state())
+    decoder = ProgressiveDecoder.from_state(Layout((1, 16, 20), np.dtype(np.uint8)), CODEC.decoder.state())
     rng, both = np.random.default_rng(0), list(some_tracks())
     requests, expected = np.zeros((300, tracks.REQUEST_COLUMNS), np.int64), np.empty((300, depth, 320), np.uint8)
     for request, slot, (track, frames) in zip(
@@ -115,7 +117,7 @@ def test_requests_in_any_order_and_across_clips(depth):
         request[[tracks.ADDRESS, tracks.FIRST, tracks.SLOT]] = address_of(track), first, slot
         expected[slot] = frames[first : first + depth].reshape(depth, -1)
     out = np.empty_like(expected)
-    decoder.read(requests, [track for track, _ in both], out)
+    decoder.read(requests, out)
     np.testing.assert_array_equal(out, expected)
     with pytest.raises(DamagedError):
         decoder.decode(both[0][0], len(both[0][1]), 1)
@@ -197,4 +199,4 @@ def test_every_entry_of_a_state_is_checked(path):
 @pytest.mark.parametrize(("shape", "dtype"), [((20, 16), np.uint8), ((16, 20), np.int8)])
 def test_a_store_cannot_take_a_codec_for_other_frames(shape, dtype):
     with pytest.raises(DamagedError, match="does not fit the frames"):
-        ProgressiveDecoder.from_state(shape, np.dtype(dtype), state())
+        ProgressiveDecoder.from_state(Layout(shape, np.dtype(dtype)), state())

@@ -11,7 +11,7 @@ from benchmarks.report import with_tables
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ["compressed_replay", "experiments", "probes", "agents", "benchmarks"]
-LAYERS = ["arrays", "checks", "kernels", "codecs", "storage", "buffer", "remote", "cli", "__main__"]
+LAYERS = ["arrays", "checks", "kernels", "codecs", "storage", "policy", "sampling", "core", "sb3", "remote", "cli"]
 PAGES = [page.stem for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
 
 
@@ -47,7 +47,8 @@ def imports_of(source):
 
 def rank(name):
     package, module, *_ = [*name.split("."), ""]
-    return PACKAGES.index(package), LAYERS.index(module if module in LAYERS else "buffer") * (package == PACKAGES[0])
+    layer = {"__init__": "sb3", "atari": "sb3", "__main__": "cli"}.get(module, module if module in LAYERS else "core")
+    return PACKAGES.index(package), LAYERS.index(layer) * (package == PACKAGES[0])
 
 
 def test_imports_go_one_way():
@@ -63,7 +64,7 @@ def test_imports_go_one_way():
         for name in names:
             package = name.split(".")[0]
             assert package not in PACKAGES or rank(name) <= rank(module), (module, name)
-            assert package not in ("stable_baselines3", "gymnasium") or rank(module) >= rank(PACKAGES[0]), (
+            assert package not in ("stable_baselines3", "gymnasium") or rank(module) >= rank("compressed_replay.sb3"), (
                 module,
                 name,
             )

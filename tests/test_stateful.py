@@ -12,11 +12,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer
-from compressed_replay.codecs.base import check_track
-from compressed_replay.storage.segment import Shelf
-from compressed_replay.storage.snapshot import _in_order
 
-from .streams import ARRAYS, assert_identical, assert_same, assert_same_batch, atari, fill, synthetic, twins
+from .streams import (
+    ARRAYS,
+    assert_identical,
+    assert_same,
+    assert_same_batch,
+    assert_sound,
+    atari,
+    fill,
+    synthetic,
+    twins,
+)
 
 SPACE, IDS = spaces.Box(0, 255, (4, 28, 28), np.uint8), spaces.Discrete(10**6)
 MOST_STEPS, LONGEST_RUN = 25, 120
@@ -123,15 +130,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def store_is_sound(self):
-        store = self.ours._store
-        shelf, block, closed_steps = store.contents
-        assert vars(shelf) == vars(Shelf(shelf.segments))
-        assert _in_order([list(segment[:3]) for segment in shelf.segments], store, closed_steps)
-        assert block is None or (block.first_step, block.n_begun) == (closed_steps, block.n_steps)
-        for segment in shelf.segments:
-            check_track(segment.tracks[0])
-        learning = [each for each in shelf.live_frames if getattr(each.decoder, "learner", None)]
-        assert learning in ([], [store.fields[0].format])
+        assert_sound(self.ours.replay)
 
 
 TestMachine = Machine.TestCase

@@ -1,32 +1,30 @@
 """What a saved buffer or stream memory holds, as text and as frames."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from .. import CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
 from ..arrays import Array
 from ..codecs.aqm.images import planes_of
-from ..sb3.buffer import CompressedReplayBuffer
-from ..sb3.prioritized import PrioritizedReplayBuffer
+from ..codecs.layout import Layout
+from ..policy.settings import Settings
 from ..storage import files
-from ..storage.layout import Layout
-from ..storage.reader import NOWHERE
-from ..storage.settings import Settings
-from ..storage.store import Store
-from ..stored import Stored
-from ..stream_memory import StreamMemory
 from .sheets import Cell
 
-_KINDS: dict[str, type[Stored]] = {
-    kind._kind: kind for kind in (CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory)
+Saved = CompressedReplayBuffer | Replay | StreamMemory
+
+_KINDS: dict[str, Any] = {
+    kind.KIND: kind for kind in (CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory)
 }
-_MOST_LISTED = 20  # Distinct values of a column.
-_BATCH_RECORDS = 1 << 16
+_MOST_LISTED = 20  # Distinct values of a field.
+_MOST_SUMMARISED_BYTES = 512  # Of one step's value.
 
 
-def load(path: Path, distortion: str | None) -> Stored:
+def load(path: Path, distortion: str | None) -> Saved:
     kind = files.read(path)["metadata"].get("kind")
     if kind not in _KINDS:
         raise ValueError(f"{path} is not a saved buffer or stream memory: it holds {kind or 'something else'}.")
@@ -46,20 +44,22 @@ def describe_space(space: spaces.Space[Any]) -> str:
     return f"{space.dtype} {space.shape}" if isinstance(space, spaces.Box) else str(space)
 
 
-def describe(saved: Stored) -> dict[str, str]:
+def describe(saved: Saved) -> dict[str, str]:
     """Lines of text by their headings."""
-    store, stats = saved._store, saved.stats()
-    count, defaults = _n_written(store), Settings().state()
-    options = {name: value for name, value in store.settings.state().items() if value != defaults[name]}
-    lines = {"kind": saved._kind}
+    replay, stats, defaults = _replay_of(saved), saved.stats(), Settings().state()
+    options = {name: value for name, value in replay.settings.state().items() if value != defaults[name]}
+    lines, count = {"kind": saved.KIND}, len(replay)
     if isinstance(saved, CompressedReplayBuffer):
-        lines["transitions"] = f"{count:,} of at most {store.capacity:,}; n_envs={store.n_streams}"
+        lines["transitions"] = f"{count:,} of at most {replay.capacity:,}; n_envs={replay.n_streams}"
         lines["observations"] = describe_space(saved.observation_space)
         lines["action space"] = describe_space(saved.action_space)
-        own = [*(("n_steps", "gamma") if saved.n_steps > 1 else ()), *saved._more_options]
-        options.update({name: getattr(saved, name) for name in own})
+        options.update({"n_steps": saved.n_steps, "gamma": saved.gamma} if saved.n_steps > 1 else {})
+    elif isinstance(saved, StreamMemory):
+        lines["images"] = f"{count:,} of {replay.fields['images'].dtype} {replay.fields['images'].shape}"
     else:
-        lines["images"] = f"{count:,} of {store.schema.fields[0][1]} {store.schema.fields[0][0]}"
+        lines["steps"] = f"{count:,} in {len(replay.episodes()):,} episodes; n_streams={replay.n_streams}"
+        lines["fields"] = "; ".join(f"{name!r}: {field.dtype} {field.shape}" for name, field in replay.fields.items())
+    options.update({} if replay.alpha is None else {"alpha": replay.alpha, "epsilon": replay.epsilon})
     lines["options"] = ", ".join(f"{name}={value!r}" for name, value in options.items()) or "the defaults"
     if count:
         parts = {name.removesuffix("_bytes"): size for name, size in stats.items() if name.endswith("_bytes") and size}
@@ -71,25 +71,26 @@ def describe(saved: Stored) -> dict[str, str]:
         levels = enumerate(stats["frames_by_level"])
         lines["frames"] = ", ".join(f"{n:,} at level {level}" if level else f"{n:,} exact" for level, n in levels)
         lines["frames"] += f", {stats['progressive_frames']:,} progressive" if "progressive_frames" in stats else ""
-        batches = np.array_split(np.arange(count), 1 + count // _BATCH_RECORDS)
-        records = np.concatenate([store.reader().records(_places(store, batch)) for batch in batches])
-        columns = store.schema.structured(records)
-        lines.update({name: _summary(columns[name]) for name in _column_names(store)})
+        ids = replay.ids()
+        for name in _summarised_names(replay):
+            lines[repr(name) if name in lines or not name.isprintable() else name] = _summary(
+                replay.get(ids, [name], as_numpy=True)[name]
+            )
     return lines
 
 
-def _n_written(store: Store) -> int:
-    """A ring may hold transitions that have left it, and may have been marked as full of blank rows."""
-    return min(store.n_transitions, store.shelf.n_transitions)
+def _replay_of(saved: Saved) -> Replay:
+    return saved if isinstance(saved, Replay) else saved.replay
 
 
-def _places(store: Store, positions: Array) -> Array:
-    """Of positions among the written transitions, oldest first."""
-    return store.reader().locate(positions + store.shelf.n_transitions - _n_written(store))
-
-
-def _column_names(store: Store) -> list[str]:
-    return [name for name in store.schema.record.names or () if name not in store.schema.link_names]
+def _summarised_names(replay: Replay) -> list[str]:
+    """The small fields of numbers."""
+    coded = [prefix + name for name in replay.layouts for prefix in ("", "next_")]
+    return [
+        name
+        for name, field in replay.fields.items()
+        if name not in coded and field.dtype.kind in "buif" and 0 < field.nbytes <= _MOST_SUMMARISED_BYTES
+    ]
 
 
 def _summary(values: Array) -> str:
@@ -99,24 +100,21 @@ def _summary(values: Array) -> str:
     return f"from {distinct[0]:.4g} to {distinct[-1]:.4g}, mean {values.mean(dtype=np.float64):.4g}"
 
 
-def cells(saved: Stored, count: int) -> list[Cell]:
+def cells(saved: Saved, count: int) -> list[Cell]:
     """The frames of up to ``count`` observations, evenly spread from oldest to newest; none if they are not images."""
-    store = saved._store
-    layouts = {i: field.layout for i, field in enumerate(store.fields) if planes_of(field.layout.frame_shape)}
-    reader, held = store.reader(), _n_written(store)
-    places = _places(store, np.linspace(0, held - 1, min(count, held)).round().astype(np.int64))
-    records = reader.records(places)
-    columns, names = store.schema.structured(records), _column_names(store)
-    observations = {i: reader.observations(i, places, records, NOWHERE, records) for i in layouts}
-    found = []
-    for i, (segment, offset) in enumerate(places.tolist() if layouts else []):
-        stream, first_step = store.shelf.segments[segment][:2]
-        caption = [f"step {first_step + offset:,}", *([f"env {stream}"] if store.n_streams > 1 else [])]
-        values = {name[:-1]: columns[name][i] for name in names if columns[name][i].size == 1}
-        caption += [
-            f"{name} {value.item():g}" for name, value in values.items() if value or name in ("action", "label")
-        ]
-        frames = [frame for field, layout in layouts.items() for frame in _frames(observations[field][i], layout)]
+    replay = _replay_of(saved)
+    if len(replay) == 0:
+        return []
+    layouts = {name: layout for name, layout in replay.layouts.items() if planes_of(layout.frame_shape)}
+    ids = replay.ids(np.linspace(0, len(replay) - 1, min(count, len(replay))).round().astype(np.int64))
+    names = [name for name in _summarised_names(replay) if math.prod(replay.fields[name].shape) == 1]
+    batch, found = replay.get(ids, [*layouts, *names], as_numpy=True), []
+    for i, step_id in enumerate(ids.tolist() if layouts else []):
+        step, stream = divmod(step_id, replay.n_streams)
+        caption = [f"step {step:,}", *([f"env {stream}"] if replay.n_streams > 1 else [])]
+        values = {name.removesuffix("s"): batch[name][i].item() for name in names}
+        caption += [f"{name} {value:g}" for name, value in values.items() if value or name in ("action", "label")]
+        frames = [frame for name, layout in layouts.items() for frame in _frames(batch[name][i], layout)]
         found.append(Cell(", ".join(caption), frames))
     return found
 

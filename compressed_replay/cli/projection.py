@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..codecs.base import Decoder
-from ..codecs.tiles.codebook import Codebook
+from ..codecs.base import Codec
+from ..policy.contest import LEAST_GAIN, CodebookLife
+from ..replay import Replay
 from ..sb3.buffer import CompressedReplayBuffer
-from ..storage.contest import LEAST_GAIN, CodebookLife
-from ..storage.store import Store
 
 # Powers of a codebook's age, fitted to ten Atari games: of its size, and of its codes' mean size.
 _CODEBOOK_GROWTH, _CODES_GROWTH = 0.5, -0.07
@@ -30,25 +29,25 @@ class Trend(NamedTuple):
     steady_rate: float  # Of all other codes, and of records.
 
     @classmethod
-    def of(cls, store: Store) -> "Trend":
+    def of(cls, replay: Replay) -> "Trend":
         """From the later half of its steps. This flushes it."""
-        open_bytes = store.sizes()["open_groups"]
-        store.flush()
-        recent = [each for each in store.shelf.segments if each.first_step + each.length > store.n_steps // 2]
-        n_recent, steady_bytes, tile_bytes = sum(segment.length for segment in recent), 0, 0
-        steps_served: Counter[Decoder] = Counter()
-        for segment in recent:
-            steady_bytes += len(segment.records) + segment.overhead_bytes
-            for format_, track in zip(segment.formats, segment.tracks, strict=True):
-                if isinstance(format_.decoder, Codebook):
-                    tile_bytes += len(track)
-                    steps_served[format_.decoder] += segment.length
+        open_bytes = replay.stats()["open_groups_bytes"]
+        replay.flush()
+        recent = [page for page in replay.pages if page.opened_at + page.duration > replay.n_added // 2]
+        n_recent, steady_bytes, tile_bytes = sum(page.n_steps for page in recent), 0, 0
+        steps_served: Counter[Codec] = Counter()
+        for page in recent:
+            steady_bytes += len(page.records) + page.overhead_bytes
+            for format_, tracks in zip(page.formats, page.tracks, strict=True):
+                if format_.codec.learns:
+                    tile_bytes += len(tracks)
+                    steps_served[format_.codec] += page.n_steps
                 else:
-                    steady_bytes += len(track)
+                    steady_bytes += len(tracks)
         # A codebook goes on growing only as far as recent frames have stayed with it.
         growing = sum(codebook.sizes().total() * steps for codebook, steps in steps_served.items())
         rates = growing / n_recent, tile_bytes / n_recent, steady_bytes / n_recent
-        return cls(store.n_steps, store.nbytes + open_bytes, store.sizes()["model"], *rates)
+        return cls(replay.n_added, replay.nbytes + open_bytes, replay.stats()["model_bytes"], *rates)
 
     def nbytes_at(self, n_steps: int) -> float:
         age = n_steps / self.n_steps
@@ -77,7 +76,7 @@ class Projector:
             except ValueError as error:
                 self.refusals.append(str(error))
                 continue
-            if not buffer._store.ladders:
+            if len(buffer.stats()["frames_by_level"]) == 1:
                 self.refusals.append("These observations hold no images, so max_error would change nothing.")
                 break
             self._lossy[f"max_error={bound:g}"] = buffer
@@ -92,11 +91,12 @@ class Projector:
 
     def projections(self) -> list[Projection]:
         """SB3's buffer, the exact one, then the lossy ones. Call it once, after the last ``add``."""
-        size, exact = self._exact.buffer_size, Trend.of(self._exact._store)
-        rows = [Projection("SB3", self._exact._plain_bytes * size), Projection("exact", exact.nbytes_at(size))]
+        size, exact = self._exact.buffer_size, Trend.of(self._exact.replay)
+        plain_bytes = sum(field.nbytes for field in self._exact.replay.fields.values())
+        rows = [Projection("SB3", plain_bytes * size), Projection("exact", exact.nbytes_at(size))]
         mature = max(CodebookLife.of(size, None).frames, self.n_steps)  # The age at which a store weighs loss.
         for name, buffer in self._lossy.items():
-            lossy = Trend.of(buffer._store)
+            lossy = Trend.of(buffer.replay)
             if lossy.nbytes_at(mature) - lossy.model_bytes < LEAST_GAIN * exact.nbytes_at(mature):
                 rows.append(Projection(name, lossy.nbytes_at(size)))
             else:

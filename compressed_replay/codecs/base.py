@@ -1,63 +1,34 @@
-"""What every codec offers: a writer of tracks, and a decoder that any number of tracks share."""
+"""What every codec offers. The rest of the package knows codecs only by these two classes."""
 
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import safetensors
-import zstandard
 
-from ..arrays import Array
+from ..arrays import Array, State
+from ..checks import require
 from ..kernels import tracks
 from ..kernels.memory import address_of
+from .layout import Layout
 
-Track = Any  # Bytes once finished, and a uint8 array while it is written.
-State = dict[str, Any]  # A tree of dicts and lists whose leaves are arrays and JSON values.
+Track = Any  # Bytes, or a uint8 array.
 
+GROWTH_PARTS = 4
 _HEADER = struct.Struct("<4q")
 
 
-class DamagedError(ValueError):
-    """Saved or received data is not what this library wrote."""
-
-
-def require(condition: object, what: str) -> None:
-    if not condition:
-        raise DamagedError(f"The data is damaged: {what}.")
-
-
-@contextmanager
-def parsing(*passed: type[Exception]) -> Iterator[None]:
-    """Report as damage whatever malformed data makes a parser raise, but for the ``passed`` errors."""
-    passed = (DamagedError, *passed)
-    try:
-        yield
-    except passed:
-        raise
-    except (
-        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RecursionError),
-        *(struct.error, zstandard.ZstdError, safetensors.SafetensorError),
-    ) as error:
-        raise DamagedError(f"The data is damaged: {error!r:.200}.") from error
-
-
-def checked(array: Array, dtype: Any, *shape: int | None) -> Array:
-    """A private copy of an array from outside, if it has this dtype and shape. ``None`` is any length."""
-    fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == len(shape)
-    fits = fits and all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
-    require(fits, f"an array is not {np.dtype(dtype)} of shape {shape}")
-    return array.copy()
+class CodecFullError(Exception):
+    """A codec that learns cannot take a frame's new words."""
 
 
 def n_frames(track: Track) -> int:
     return _HEADER.unpack_from(track)[1]
 
 
-def check_track(track: bytes) -> None:
+def check_track(track: Track) -> None:
     """Check the header of a track from outside. Decoders check the rest as they read."""
     require(len(track) >= tracks.HEADER_BYTES, "a track has no header")
     size, count, n_groups, end_bit = _HEADER.unpack_from(track)
@@ -66,14 +37,19 @@ def check_track(track: bytes) -> None:
     require(sound, "a track's header does not fit its size")
 
 
-class Decoder(ABC):
-    """Reads tracks of frames of ``frame_bytes`` bytes."""
+class Codec(ABC):
+    """Reads tracks of frames of ``frame_bytes`` bytes. Any number of tracks share one codec."""
 
     kind: ClassVar[str]  # Its name in saved files.
+    exact: ClassVar[bool] = True
+    learns: ClassVar[bool] = False  # Whether it grows by words that its tracks share, and that outlive them.
+    slow: ClassVar[bool] = False  # Whether reading a frame takes many times as long as copying it.
+    overwritable: ClassVar[bool] = False  # Whether its tracks are plain frames that no two steps share.
+    leeway: ClassVar[float] = 1.0  # The multiple of a slow codec's bytes that its speed is worth.
     frame_bytes: int
 
     @abstractmethod
-    def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
+    def read(self, requests: Array, out: Array) -> None:
         """Serve ``requests`` (see ``kernels.tracks``) into ``out``, uint8 (slots, depth, frame_bytes)."""
 
     @abstractmethod
@@ -81,22 +57,71 @@ class Decoder(ABC):
 
     @classmethod
     @abstractmethod
-    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self: ...
+    def from_state(cls, layout: Layout, state: State) -> Self: ...
 
     def sizes(self) -> Counter[str]:
         """The bytes it holds, by the names that ``stats()`` reports."""
         return Counter()
 
     def frames_by_level(self, track: Track) -> Sequence[int]:
+        """How many frames of a track are exact, at the first neural level, and so on. Empty if they have no level."""
         return (n_frames(track),)
 
-    def decode(self, track: Track, first: int, count: int) -> Array:
-        """Frames ``first`` to ``first + count`` of one track, as a new uint8 (count, frame_bytes)."""
+    def decode(self, track: Track, first: int = 0, count: int | None = None) -> Array:
+        """Some frames of one track, by default all, as a new uint8 (count, frame_bytes)."""
         request = np.zeros((1, tracks.REQUEST_COLUMNS), np.int64)
         request[0, [tracks.ADDRESS, tracks.FIRST]] = address_of(track), first
-        out = np.empty((1, count, self.frame_bytes), np.uint8)
-        self.read(request, [track], out)
+        out = np.empty((1, n_frames(track) - first if count is None else count, self.frame_bytes), np.uint8)
+        self.read(request, out)
         return out[0]
+
+    # An exact codec also writes.
+
+    @classmethod
+    def choices(cls, layout: Layout) -> list[Self]:
+        """A new codec for each of its settings that suits such frames."""
+        return []
+
+    def rate(self, frames: Array) -> float:
+        """The bytes a frame that it would take for a stream like these consecutive frames."""
+        return len(self.encode(frames)) / len(frames)
+
+    @property
+    def writable(self) -> bool:
+        return self.exact
+
+    def writer(self, n_streams: int) -> "Writer":
+        raise NotImplementedError
+
+    def encode(self, frames: Array) -> Array:
+        """A track that is meant to be read whole."""
+        writer = self.writer(1)
+        writer.append(frames, np.zeros(len(frames), np.int64))
+        return writer.finish()
+
+    @property
+    def wire_number(self) -> int | None:
+        """The byte that names it and its setting to a remote learner, if it can be sent."""
+        return None
+
+    # A codec that learns also has these.
+
+    n_written = 0  # Frames, to tell how much of what it served is gone,
+    track_bytes = 0  # and the bytes of their finished tracks.
+
+    def seal(self) -> None:  # noqa: B027
+        """Give up learning and writing, and the memory that they need."""
+
+    def take_new_bytes(self) -> int:
+        """What it has grown by since the last call."""
+        return 0
+
+    def take_growth(self) -> list[bytes]:
+        """What it has learned since the last call, for a copy elsewhere to ``grow`` by."""
+        return [b""] * GROWTH_PARTS
+
+    def grow(self, growth: Sequence[bytes]) -> None:  # noqa: B027
+        """Follow another codec by its growth, which may come from anywhere. Others may read meanwhile."""
 
 
 class Writer(ABC):
@@ -109,33 +134,52 @@ class Writer(ABC):
     def __init__(self, n_streams: int) -> None:
         self.tracks = empty_tracks(n_streams, 256)
 
-    @abstractmethod
     def append(self, frames: Array, streams: Array) -> bool:
         """Append uint8 ``frames[i]`` to track ``streams[i]``. Return whether its size is worth a new look."""
+        done, grew = 0, False
+        while (done := self._write(frames, streams, done)) < len(streams):
+            self._make_room(frames.shape[1])
+            grew = True
+        return grew
 
-    def finish(self, stream: int) -> bytes:
-        """A copy of a stream's track without its free room."""
-        return trimmed(self.tracks[stream])
+    @abstractmethod
+    def _write(self, frames: Array, streams: Array, start: int) -> int:
+        """Append from ``start`` on. Return the first frame for which there was no room."""
+
+    def _make_room(self, n_bytes: int) -> None:
+        size = self.tracks.shape[1]
+        needed = int(self._used_bytes().max()) + n_bytes + 2 * tracks.PADDING_BYTES
+        self.reserve(max(needed, size + size // 4 + 1024))
+
+    def reserve(self, size: int) -> None:
+        """Make every track at least this long."""
+        if size > self.tracks.shape[1]:
+            larger = np.zeros((len(self.tracks), size + 7 & ~7), np.uint8)
+            tracks.copy_tracks(self.tracks, np.arange(len(larger)), np.full(len(larger), larger.shape[1]), larger)
+            self.tracks = larger
+
+    def finished_sizes(self) -> Array:
+        """End the tracks, which take no more frames after this. Return each one's size without its free room."""
+        return finished_sizes(self.tracks)
+
+    def finish(self, streams: Array | None = None, sizes: Array | None = None) -> Array:
+        """Copies of some streams' tracks, by default all, one after another. ``sizes`` are their finished ones."""
+        if streams is None or sizes is None:
+            streams, sizes = np.arange(len(self.tracks)), self.finished_sizes()
+        out = np.empty(sizes.sum(), np.uint8)
+        tracks.copy_tracks(self.tracks, streams, sizes, out)
+        return out
 
     def coded_bytes(self) -> Array:
         """For each stream, the bytes of the frames that have their final form."""
         return self._used_bytes()
 
     def _used_bytes(self) -> Array:
-        return self.tracks.view(np.int64)[:, tracks.END_BIT // 8] // 8
+        return header_entries(self.tracks, tracks.END_BIT) // 8
 
     @property
     def nbytes(self) -> int:
         return self.tracks.nbytes
-
-    def _grow(self, wanted: int) -> None:
-        size = self.tracks.shape[1]
-        needed = int(self._used_bytes().max()) + wanted + 2 * tracks.PADDING_BYTES
-        self.reserve(max(needed, size + size // 4 + 1024))
-
-    def reserve(self, size: int) -> None:
-        """Make every track at least this long."""
-        self.tracks = tracks.resized(self.tracks, max(size + 7 & ~7, self.tracks.shape[1]))
 
 
 def empty_tracks(count: int, size: int) -> Array:
@@ -144,7 +188,10 @@ def empty_tracks(count: int, size: int) -> Array:
     return out
 
 
-def trimmed(track: Track) -> bytes:
-    _, _, n_groups, end_bit = _HEADER.unpack_from(track)
-    size = (end_bit + 7) // 8 + tracks.PADDING_BYTES + tracks.GROUP_BYTES * n_groups
-    return tracks.resized(track[None], size).tobytes()
+def header_entries(open_tracks: Array, offset: int) -> Array:
+    return open_tracks.view(np.int64)[:, offset // 8]
+
+
+def finished_sizes(open_tracks: Array) -> Array:
+    code_bytes = (header_entries(open_tracks, tracks.END_BIT) + 7) // 8
+    return code_bytes + tracks.PADDING_BYTES + tracks.GROUP_BYTES * header_entries(open_tracks, tracks.N_GROUPS)

@@ -64,3 +64,8 @@ def helper(function: Function, inlined: bool = True) -> Function:
 def routine(function: Function) -> Function:
     """A helper that is called, since it is large and would take long to compile into each of its callers."""
     return helper(function, inlined=False)
+
+
+def view_helper(function: Function) -> Function:
+    """A helper that returns a view of memory. Numba allows that only if it pastes the source into each caller."""
+    return cast(Function, numba.njit(inline="always")(function))

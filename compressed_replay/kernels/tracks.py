@@ -1,4 +1,4 @@
-"""The container for one stream's coded frames, and kernels for frames stored as they are.
+"""The container for one stream's coded frames.
 
 A *track* is a byte array: a header of four int64, the codes, any free room, and a table of
 groups that grows from the end backwards. A group is a run of frames that decodes by itself; its
@@ -6,11 +6,10 @@ entry is two uint32, its first frame and the offset of its codes. A track that i
 reads like a finished one.
 """
 
-import numpy as np
-
 from ..arrays import Array
-from .jit import helper, kernel
+from .jit import helper, kernel, view_helper
 from .memory import bytes_at, clear_bytes, copy_bytes, load32, load64, store32, store64
+from .search import last_at_most32
 
 SIZE, N_FRAMES, N_GROUPS, END_BIT = 0, 8, 16, 24  # Offsets in the header.
 HEADER_BYTES = 32
@@ -19,13 +18,14 @@ PADDING_BYTES = 32  # After the codes, so that a reader may look past their end.
 
 # Columns of a table of requests. Each asks for one stack of frames, from FIRST on, of the track
 # at ADDRESS, and names the SLOT of the output that takes it.
-ADDRESS, FIRST, SLOT, SEGMENT, FORMAT = range(5)
-REQUEST_COLUMNS = 5
+ADDRESS, FIRST, SLOT, FORMAT = range(4)
+REQUEST_COLUMNS = 4
 
 
-@helper
-def track_size(address: int) -> int:
-    return load64(bytes_at(address, HEADER_BYTES), SIZE)
+@view_helper
+def track_of(requests: Array, row: int) -> Array:
+    address = requests[row, ADDRESS]
+    return bytes_at(address, load64(bytes_at(address, HEADER_BYTES), SIZE))
 
 
 @helper
@@ -57,13 +57,16 @@ def group_entry(track: Array, group: int) -> tuple[int, int]:
 
 
 @helper
+def find_group(track: Array, frame: int) -> int:
+    """The group that holds ``frame``."""
+    n_groups = load64(track, N_GROUPS)
+    return last_at_most32(track, len(track) - GROUP_BYTES, -GROUP_BYTES, n_groups, frame)
+
+
+@helper
 def seek(track: Array, frame: int) -> tuple[int, int, int]:
     """The first frame of the group that holds ``frame``, the next group's, and its first bit (-1 if damaged)."""
-    group, count = 0, load64(track, N_GROUPS)
-    while count > 1:
-        half = count >> 1
-        group += half if load32(track, len(track) - GROUP_BYTES * (group + half + 1)) <= frame else 0
-        count -= half
+    group = find_group(track, frame)
     first_frame, offset = group_entry(track, group)
     return first_frame, group_entry(track, group + 1)[0], 8 * offset if offset <= end_byte(track) else -1
 
@@ -105,50 +108,14 @@ def begin_request(requests: Array, row: int, track: Array, out: Array) -> int:
 
 
 @kernel
-def append_raw(tracks: Array, frames: Array, streams: Array, start: int) -> int:
-    """Append ``frames[i]`` to track ``streams[i]`` from ``start`` on. Return where room ran out."""
-    frame_bytes = frames.shape[1]
-    for i in range(start, len(streams)):
-        track = tracks[streams[i]]
-        if room(track) < frame_bytes:
-            return i
-        copy_bytes(track, end_byte(track), frames, i * frame_bytes, frame_bytes)
-        store64(track, END_BIT, load64(track, END_BIT) + 8 * frame_bytes)
-        store64(track, N_FRAMES, load64(track, N_FRAMES) + 1)
-    return len(streams)
-
-
-@kernel
-def read_raw(requests: Array, out: Array) -> bool:
-    """Serve requests from tracks of plain frames. Return whether all lay within their tracks."""
-    _, depth, frame_bytes = out.shape
-    for row in range(len(requests)):
-        track = bytes_at(requests[row, ADDRESS], track_size(requests[row, ADDRESS]))
-        start, size = HEADER_BYTES + requests[row, FIRST] * frame_bytes, depth * frame_bytes
-        if start < HEADER_BYTES or start + size > end_byte(track):
-            return False
-        copy_bytes(out, requests[row, SLOT] * size, track, start, size)
-    return True
-
-
-@kernel
-def replace_tail(track: Array, first_frame: int, offset: int, n_bytes: int, codes: Array) -> None:
-    """Make a group of the ``n_bytes`` at ``offset``, putting the no longer ``codes`` in their place."""
-    rest = end_byte(track) - offset - n_bytes
-    copy_bytes(track, offset, codes, 0, len(codes))
-    copy_bytes(track, offset + len(codes), track, offset + n_bytes, rest)
-    add_group(track, first_frame, offset + len(codes))
-    store64(track, END_BIT, 8 * (offset + len(codes) + rest))
-
-
-@kernel
-def resized(tracks: Array, size: int) -> Array:
-    """Copy (n, any size) tracks to (n, ``size``) ones."""
-    out = np.zeros((len(tracks), size), np.uint8)
-    for i in range(len(tracks)):
-        track, target = tracks[i], out[i]
-        table_bytes = GROUP_BYTES * load64(track, N_GROUPS)
-        copy_bytes(target, 0, track, 0, end_byte(track))
-        copy_bytes(target, size - table_bytes, track, len(track) - table_bytes, table_bytes)
-        store64(target, SIZE, size)
-    return out
+def copy_tracks(tracks: Array, streams: Array, sizes: Array, out: Array) -> None:
+    """Copy some of (n, any size) tracks to ``out``, one after another, each with a new size."""
+    at = 0
+    for i in range(len(streams)):
+        track, size = tracks[streams[i]], sizes[i]
+        code_bytes, table_bytes = end_byte(track), GROUP_BYTES * load64(track, N_GROUPS)
+        copy_bytes(out, at, track, 0, code_bytes)
+        clear_bytes(out, at + code_bytes, min(PADDING_BYTES, size - code_bytes))
+        copy_bytes(out, at + size - table_bytes, track, len(track) - table_bytes, table_bytes)
+        store64(out, at + SIZE, size)
+        at += size

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from ..codecs.base import DamagedError, parsing, require
+from ..checks import DamagedError, parsing, require
 from .protocol import MAX_TEXT, NUMBER, Kind, pack_json
 
 _HEADER = struct.Struct("<BH")

@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Callable
 
-from ..codecs.base import require
+from ..checks import require
 from ..storage.clip import Clip
 from ..storage.schema import Schema
 from . import weights

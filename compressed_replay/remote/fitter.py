@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from ..codecs.base import n_frames
-from ..codecs.pnc.decoder import ProgressiveDecoder
+from ..codecs.layout import Layout
+from ..codecs.pnc.decoder import progressive_decoder_of
 from ..progressive import ProgressiveCodec
 from ..sb3.buffer import CompressedReplayBuffer
 from ..storage.clip import CodedClip
-from ..storage.layout import Layout
-from ..storage.segment import Format
+from ..storage.pages import Format
 from .layers import Version
 
 _FIRST_FRAMES = 1000
@@ -47,8 +47,8 @@ class Fitter:
         self._n_held = self._n_new = self._n_fitted = self._fitted_at = self.n_fits = 0
         self._thread: threading.Thread | None = None
         self._stop = threading.Event()
-        formats = (segment.formats[0] for segment in reversed(buffer._store.shelf.segments))
-        newest = next((each for each in formats if isinstance(each.decoder, ProgressiveDecoder)), None)
+        formats = (page.formats[0] for page in reversed(buffer.replay.pages))
+        newest = next((each for each in formats if progressive_decoder_of(each.codec)), None)
         self.codec = Version.of(0, newest) if newest else None  # After a restart, actors need not wait for a fit.
 
     def offer(self, clip: CodedClip) -> None:
@@ -86,8 +86,8 @@ class Fitter:
     def _fit(self, clips: list[CodedClip], layout: Layout, network: nn.Module | None) -> None:
         old = self.codec.format if self.codec else None
         start = None
-        if old and old.layout == layout and isinstance(old.decoder, ProgressiveDecoder):
-            start = ProgressiveCodec(old.decoder)
+        if old and old.layout == layout and (decoder := progressive_decoder_of(old.codec)):
+            start = ProgressiveCodec(decoder)
         try:
             codec = ProgressiveCodec.fit(
                 [clip.decoded().images() for clip in clips],

@@ -8,10 +8,10 @@ from typing import Any
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import nn
 
+from ..codecs.aqm.images import is_image
 from ..sb3.spaces import Space, space_state
 from ..storage import files
 from ..storage.schema import Schema
-from ..storage.settings import is_image
 from .protocol import MAX_OBSERVATION_BYTES, VERSION
 from .weights import exact_entries
 
@@ -72,10 +72,10 @@ def q_network(model: OffPolicyAlgorithm) -> nn.Module:
 
 
 def check_schema(schema: Schema, deadline: bool) -> None:
-    if sum(schema.field_bytes) > MAX_OBSERVATION_BYTES:
+    if sum(schema.coded_bytes) > MAX_OBSERVATION_BYTES:
         raise ValueError(
-            f"An observation takes {sum(schema.field_bytes):,} bytes; the limit is {MAX_OBSERVATION_BYTES:,}."
+            f"An observation takes {sum(schema.coded_bytes):,} bytes; the limit is {MAX_OBSERVATION_BYTES:,}."
         )
-    (shape, dtype), *others = schema.fields
+    (shape, dtype), *others = schema.coded_specs
     if deadline and (others or dtype != "uint8" or not is_image(shape, dtype)):
         raise ValueError("A deadline needs observations that are one uint8 image, or a stack, of at least 16 by 16.")

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ..arrays import Array
-from ..codecs.base import DamagedError, require
-from ..codecs.pnc.decoder import ProgressiveDecoder
+from ..checks import DamagedError, require
+from ..codecs.layout import Layout, layout_from, layout_state
+from ..codecs.pnc.decoder import progressive_decoder_of
 from ..codecs.pnc.encoder import ProgressiveEncoder
 from ..storage.clip import Clip
-from ..storage.layout import Layout
+from ..storage.pages import Format
 from ..storage.schema import Schema
-from ..storage.segment import Format
-from ..storage.snapshot import layout_from, layout_state
 from . import protocol, records
 
 _HEAD = struct.Struct("<HI")  # The version, and the size of the compressed records.
@@ -30,9 +29,10 @@ class Version:
 
     @classmethod
     def of(cls, number: int, format_: Format) -> Self:
-        assert isinstance(format_.decoder, ProgressiveDecoder)
+        decoder = progressive_decoder_of(format_.codec)
+        assert decoder
         number %= 1 << 16
-        state = {"number": number, "layout": layout_state(format_.layout), "encoder": format_.decoder.encoder.state()}
+        state = {"number": number, "layout": layout_state(format_.layout), "encoder": decoder.encoder.state()}
         return cls(number, format_, protocol.pack_state(_KIND, state))
 
 
@@ -45,7 +45,7 @@ class LayerEncoder:
     @classmethod
     def from_message(cls, schema: Schema, data: bytes) -> Self:
         with protocol.unpacking_state(_KIND, data, protocol.TO_ACTOR[protocol.Kind.CODEC]) as state:
-            layout, encoder = layout_from(state["layout"], schema.fields[0]), ProgressiveEncoder(state["encoder"])
+            layout, encoder = layout_from(state["layout"], schema.coded_specs[0]), ProgressiveEncoder(state["encoder"])
             require(encoder.frame_shape == layout.frame_shape, "a codec does not fit the frames")
             return cls(int(state["number"]) % (1 << 16), layout, encoder)
 
@@ -72,8 +72,8 @@ def parse(schema: Schema, data: bytes, formats: Mapping[int, Format]) -> Receive
     format_, frames = formats.get(number), data[_HEAD.size + size :]
     if format_ is None:
         return None
-    decoder = format_.decoder
-    assert isinstance(decoder, ProgressiveDecoder)
+    decoder = progressive_decoder_of(format_.codec)
+    assert decoder
     try:
         ends = decoder.encoder.channel_ends(frames)
     except DamagedError:  # Not even its header is there.

@@ -5,12 +5,12 @@ import time
 from types import TracebackType
 from typing import Any, Self
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from ..checks import real_number, whole_number
-from ..codecs.base import DamagedError
+from ..checks import DamagedError, real_number, whole_number
 from ..sb3.buffer import CompressedReplayBuffer
 from ..storage.clip import CodedClip
 from ..storage.files import StrPath
@@ -59,6 +59,8 @@ class Learner:
         self.model, self._network, buffer = model, q_network(model), model.replay_buffer
         if not isinstance(buffer, CompressedReplayBuffer):
             raise TypeError("A learner needs a model built with replay_buffer_class=CompressedReplayBuffer.")
+        if type(buffer).add is not CompressedReplayBuffer.add:
+            raise TypeError(f"Clips go into the buffer whole, so {type(buffer).__name__}.add would never be called.")
         if buffer.n_envs != 1:
             raise ValueError(f"The learner's model has {buffer.n_envs} envs. Give it one: the actors do the playing.")
         if updates_per_transition is None:
@@ -69,19 +71,21 @@ class Learner:
         self._ratio = real_number("updates_per_transition", updates_per_transition, 0, 1e4)
         self._weights_every = whole_number("weights_every", weights_every)
         self._precision = real_number("weight_precision", weight_precision, 0.5, 1024)
-        check_schema(buffer._store.schema, deadline=False)
-        self._buffer, self._intake = buffer, Intake(buffer)
+        self._buffer, self._intake = buffer, Intake(buffer, keeps_backlog=True)
+        check_schema(self._intake.schema, deadline=False)
         self._fitter = Fitter(
             buffer, whole_number("fit_steps", fit_steps), whole_number("refresh_every", refresh_every)
         )
-        self._backlog = 0  # Transitions that are in the buffer, but not yet in the model's count of steps.
+        self._backlog = (
+            self._intake.backlog
+        )  # Transitions that are in the buffer, but not yet in the model's count of steps.
         self._updates_owed = 0.0
         self._snapshot, self._snapshot_at = Snapshot.of(self._network, self._precision), self._clock
 
         endpoint = Endpoint.parse(address, credentials, "learner")
         terms = Terms(model.observation_space, model.action_space, self._network, task).described()
         limits = whole_number("max_actors", max_actors, most=4096), real_number("timeout", timeout, 0.1, 86400)
-        self._server = server = Server(endpoint, terms, buffer._store.schema, *limits)
+        self._server = server = Server(endpoint, terms, self._intake.schema, *limits)
         self.address = str(dataclasses.replace(endpoint, port=server.socket.getsockname()[1]))
         self._thread, self._closed = NetworkThread(server.run, lambda: None), False
         self._publish()
@@ -121,7 +125,7 @@ class Learner:
             if time.monotonic() - logged_at >= log_seconds:
                 self._log()
                 logged_at = time.monotonic()
-        self._backlog += self._intake.flush()
+        self._intake.flush()
         self._log()
         hooks.on_training_end()
 
@@ -133,7 +137,7 @@ class Learner:
                 server.arrived.wait(_ROUND_SECONDS)
         for _ in range(len(server.hurried)):
             self._store(server.hurried.popleft())
-        while server.patient and self._backlog < _ROUND_STEPS:
+        while server.patient and len(self._backlog) < _ROUND_STEPS:
             self._store(server.patient.popleft())
 
     def _store(self, arrival: Arrival) -> None:
@@ -142,13 +146,13 @@ class Learner:
             return
         try:
             if not isinstance(clip, CodedClip):
-                self._backlog += self._intake.add_progressive(clip)
+                self._intake.add_progressive(clip)
             elif not arrival.for_buffer:
                 self._fitter.offer(clip)
             elif peer.has_deadline:
-                self._backlog += self._intake.add_exact(clip.decoded())
+                self._intake.add_exact(clip.decoded())
             else:
-                self._backlog += self._intake.add_exact(clip.decoded(), peer.name, arrival.number)
+                self._intake.add_exact(clip.decoded(), peer.name, arrival.number)
         except DamagedError as error:
             peer.faulty, fault = True, str(error)
         self._thread.call(peer.settle, arrival, fault)
@@ -156,12 +160,12 @@ class Learner:
     def _train(self, total: int, hooks: BaseCallback | None) -> bool:
         """Count transitions as SB3 counts env steps, with the updates that they earn. Return whether to go on."""
         model, until = self.model, time.monotonic() + _ROUND_SECONDS
-        for step in range(min(self._backlog, total - model.num_timesteps, _ROUND_STEPS)):
-            self._backlog -= 1
+        for step in range(min(len(self._backlog), total - model.num_timesteps, _ROUND_STEPS)):
+            record = self._backlog.popleft()
             model.num_timesteps += 1
             infos = [{}] if step else self._take_episodes()
             if hooks:
-                hooks.update_locals({"infos": infos})
+                hooks.update_locals(self._locals_of(record, infos))
                 if not hooks.on_step():
                     return False
             model._update_current_progress_remaining(model.num_timesteps, total)
@@ -173,6 +177,12 @@ class Learner:
                 if time.monotonic() > until:
                     break
         return True
+
+    def _locals_of(self, record: Any, infos: list[dict[str, Any]]) -> dict[str, Any]:
+        """What callbacks find in SB3's own loop, with one env, but for the observations."""
+        actions = record["actions"].reshape(1, *self.model.action_space.shape or ())
+        outcome = {"rewards": np.array([record["rewards"]]), "dones": np.array([record["dones"] != 0]), "infos": infos}
+        return {"actions": actions, "buffer_actions": actions, "replay_buffer": self._buffer, **outcome}
 
     def _take_episodes(self) -> list[dict[str, Any]]:
         with self._server.arrived:
@@ -202,7 +212,7 @@ class Learner:
             "mean_lateness": report.lateness / max(report.late, 1),
             "mean_channels": totals["channels"] / max(totals["clips_progressive"], 1),
             "codec_fits": self._fitter.n_fits,
-            "backlog": self._backlog,
+            "backlog": len(self._backlog),
         }
 
     def _log(self) -> None:

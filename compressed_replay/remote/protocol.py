@@ -13,7 +13,8 @@ import safetensors
 import safetensors.numpy
 import zstandard
 
-from ..codecs.base import State, parsing, require
+from ..arrays import State
+from ..checks import parsing, require
 from ..storage import files
 
 VERSION = 1

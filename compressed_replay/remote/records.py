@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..arrays import Array
-from ..codecs.base import require
+from ..checks import require
 from ..sb3.spaces import Space
 from ..storage.schema import Schema
 from .protocol import MAX_CLIP_STEPS

@@ -4,7 +4,7 @@ import math
 import struct
 from dataclasses import dataclass, field
 
-from ..codecs.base import require
+from ..checks import require
 
 _COUNTS, _EPISODE = struct.Struct("<3If"), struct.Struct("<fI")
 MAX_EPISODES = 1000

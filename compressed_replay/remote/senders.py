@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..codecs.base import require
+from ..checks import require
 from ..storage.clip import Clip
 from ..storage.schema import Schema
 from .channel import Channel, Outgoing

@@ -8,10 +8,10 @@ import threading
 from collections import Counter, deque
 from typing import NamedTuple
 
-from ..codecs.base import require
+from ..checks import require
 from ..storage.clip import CodedClip
+from ..storage.pages import Format
 from ..storage.schema import Schema
-from ..storage.segment import Format
 from . import layers, weights
 from .channel import Channel, Outgoing
 from .exact import ExactDecoder

@@ -14,10 +14,10 @@ from ..checks import real_number, whole_number
 from ..sb3.signature import Observations, Signature
 from ..sb3.spaces import Space
 from ..storage.clip import Clip
-from ..storage.cutter import Cutter
 from ..storage.files import StrPath
 from . import records, weights
 from .client import Client
+from .cutter import Cutter
 from .greeting import Terms, check_schema
 from .network_thread import NetworkThread
 from .protocol import MAX_CLIP_STEPS, MAX_OPEN_CLIPS, MAX_UNCONFIRMED_CLIPS, pack_json
@@ -114,8 +114,7 @@ class Uplink:
         self._thread.check()
         if self._closed:
             raise ValueError("This uplink is closed.")
-        signature = self._signature
-        clips = self._cutter.add(signature.pairs(obs, next_obs), signature.columns(action, reward, done, infos))
+        clips = self._cutter.add(self._signature.step(obs, next_obs, action, reward, done, infos))
         self._episodes += [
             (float(info["episode"]["r"]), int(info["episode"]["l"])) for info in infos if "episode" in info
         ]
@@ -148,7 +147,7 @@ class Uplink:
         self.close(flush=error is None)
 
     def _check(self, step: Array) -> None:
-        if fault := records.fault_of(self._signature.schema, step, self._action_space):
+        if fault := records.fault_of(self._client.schema, step, self._action_space):
             raise ValueError(f"Cannot send this step: {fault}.")
 
     def _offer(self, clips: list[Clip]) -> None:

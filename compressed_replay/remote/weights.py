@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ..arrays import Array
-from ..codecs.base import require
+from ..checks import require
 from . import protocol
 
 _SMALL_TENSOR = 1 << 15

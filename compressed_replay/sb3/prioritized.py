@@ -7,14 +7,14 @@ import torch
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecNormalize
 
-from ..arrays import Array
+from ..arrays import Array, State, as_numpy
 from ..checks import real_number, whole_number
-from ..codecs.base import State
-from ..storage.priorities import Priorities
 from .buffer import CompressedReplayBuffer
 from .spaces import with_spaces
 
-_MAX_PRIORITY = 1e30
+
+def _passed_on(name: str) -> Any:
+    return property(lambda self: getattr(self.replay, name), lambda self, value: setattr(self.replay, name, value))
 
 
 class PrioritizedSamples(NamedTuple):
@@ -41,27 +41,47 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
     """
 
     __module__ = "compressed_replay"  # Pickles name the class by its public path.
-    _kind = "prioritized replay buffer"
-    _more_options = ("alpha", "epsilon")
+    KIND = "prioritized replay buffer"
 
     def __init__(self, *arguments: Any, alpha: float = 0.6, epsilon: float = 1e-6, **options: Any) -> None:
-        self.alpha, self.epsilon = real_number("alpha", alpha, 0, 1), real_number("epsilon", epsilon, 0, _MAX_PRIORITY)
-        super().__init__(*arguments, **options)
-        self._priorities = Priorities(self._store)
+        super().__init__(*arguments, alpha=real_number("alpha", alpha, 0, 1), epsilon=epsilon, **options)
+        self.beta = 0.4
+
+    def _replay_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        self._check_options(options, CompressedReplayBuffer, also=("alpha", "epsilon"))
+        return options
+
+    alpha = _passed_on("alpha")
+    epsilon = _passed_on("epsilon")
+
+    @property
+    def beta(self) -> float:
+        """The default of ``sample``."""
+        return self._beta
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._beta = real_number("beta", beta, 0, 1)
 
     def sample(  # type: ignore[override]
-        self, batch_size: int, env: VecNormalize | None = None, *, beta: float = 0.4
+        self, batch_size: int, env: VecNormalize | None = None, *, beta: float | None = None
     ) -> PrioritizedSamples:
         """Draw one transition from each of ``batch_size`` equal parts of the total, with numpy's global generator.
 
         :param beta: how far the weights make up for the bias, from 0 (not at all) to 1 (wholly).
         """
-        batch_size, beta = whole_number("batch_size", batch_size), real_number("beta", beta, 0, 1)
-        with self._store.lock:
-            places, keys, masses = self._priorities.draw(np.random.random(batch_size))
-            batch = self._batch(self._store.reader(), places, env)
-        weights = ((masses.min() / masses) ** beta).astype(np.float32).reshape(-1, 1)
-        return PrioritizedSamples._make((*batch, self._tensor(weights), keys))
+        if getattr(self._get_samples, "__func__", None) is not CompressedReplayBuffer._get_samples:
+            raise TypeError(
+                "A prioritised buffer draws keys, not rows, so it cannot call your _get_samples. Override sample."
+            )
+        self._meet_model()
+        with self.replay.lock:
+            keys, weights = self.replay.draw(
+                whole_number("batch_size", batch_size), beta=self._beta if beta is None else beta, rng=np.random
+            )
+            batch = self._batch(keys, env)
+        assert weights is not None
+        return PrioritizedSamples._make((*batch, self.to_torch(weights.reshape(-1, 1), copy=False), keys))
 
     def update_priorities(self, keys: ArrayLike | torch.Tensor, priorities: ArrayLike | torch.Tensor) -> None:
         """Set the priorities of sampled transitions, at any later time. Those that have gone since are passed over.
@@ -69,43 +89,21 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
         :param keys: a batch's ``keys``, or some of them. If one is there twice, its last priority counts.
         :param priorities: one for each key, such as its absolute TD error.
         """
-        keys, values = _flat(keys), _flat(priorities).astype(np.float64, casting="same_kind")
-        if len(keys) != len(values):
-            raise ValueError(f"There are {len(keys)} keys but {len(values)} priorities. Give one for each key.")
-        if len(keys) == 0:
-            return
-        if not 0 <= values.min() <= values.max() <= _MAX_PRIORITY:
-            wrong = np.flatnonzero(~((values >= 0) & (values <= _MAX_PRIORITY)))[0]
-            hint = "Pass absolute TD errors." if -np.inf < values[wrong] < 0 else "Has the loss diverged?"
-            raise ValueError(
-                f"priorities[{wrong}] is {values[wrong]}, but a priority must be from 0 to {_MAX_PRIORITY}. {hint}"
-            )
-        with self._store.lock:
-            if keys.dtype.kind not in "iu" or keys.min() < 0 or keys.max() >= self._priorities.next_key:
-                raise ValueError("These keys are not from this buffer. Pass the keys of a batch that it sampled.")
-            self._priorities.update(keys.astype(np.int64, copy=False), (values + self.epsilon) ** self.alpha)
-
-    def reset(self) -> None:
-        with self._store.lock:
-            self._priorities.clear()
+        keys, priorities = as_numpy(keys).reshape(-1), as_numpy(priorities).reshape(-1)
+        if len(keys) != len(priorities):
+            raise ValueError(f"There are {len(keys)} keys but {len(priorities)} priorities. Give one for each key.")
+        self.replay.update(keys, priority=priorities)
 
     def _arguments(self) -> State:
         return {**super()._arguments(), "alpha": self.alpha, "epsilon": self.epsilon}
 
-    @staticmethod
-    def _empty(arguments: State, options: State) -> "PrioritizedReplayBuffer":
-        return PrioritizedReplayBuffer(**with_spaces(arguments), **options)
-
     def _state(self) -> State:
-        return {**super()._state(), "priorities": self._priorities.state()}
+        return {**super()._state(), "beta": self.beta}
+
+    @staticmethod
+    def _empty(state: State) -> "PrioritizedReplayBuffer":
+        return PrioritizedReplayBuffer(**with_spaces(state["arguments"]), **state["options"])
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
-        self._priorities.restore(state["priorities"])
-
-
-def _flat(values: ArrayLike | torch.Tensor) -> Array:
-    if isinstance(values, torch.Tensor):
-        # numpy has no bfloat16.
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values).reshape(-1)
+        self.beta = state.get("beta", self.beta)

@@ -1,5 +1,6 @@
 """SB3's DQN, trained from prioritised replay."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,14 @@ from stable_baselines3 import DQN
 from torch.nn import functional
 
 from ..checks import real_number
+from .model import silence_warning
 from .prioritized import PrioritizedReplayBuffer, PrioritizedSamples
 
 
 class PrioritizedDQN(DQN):
     """Weights its loss by importance, and gives each sampled transition its absolute TD error as priority.
 
-    It takes all of ``DQN``'s arguments, and passes ``n_steps`` and ``gamma`` on to its buffer. ``alpha`` and
-    the buffer's other options go in ``replay_buffer_kwargs``.
+    It takes all of ``DQN``'s arguments. ``alpha`` and the buffer's other options go in ``replay_buffer_kwargs``.
 
     :param beta_initial: the exponent of the importance weights at the start of ``learn``.
     :param beta_final: the same at its end; in between it moves linearly.
@@ -33,11 +34,9 @@ class PrioritizedDQN(DQN):
     def _setup_model(self) -> None:
         self.replay_buffer_class = self.replay_buffer_class or PrioritizedReplayBuffer
         _check_buffer(self.replay_buffer_class)
-        # SB3 gives a custom class neither n_steps nor gamma, and warns of that unless n_steps is 1.
-        n_steps, given = self.n_steps, self.replay_buffer_kwargs
-        self.n_steps, self.replay_buffer_kwargs = 1, {"n_steps": n_steps, "gamma": self.gamma, **given}
-        super()._setup_model()
-        self.n_steps, self.replay_buffer_kwargs = n_steps, given
+        with warnings.catch_warnings():
+            silence_warning(self.replay_buffer_class.__name__)
+            super()._setup_model()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         buffer: Any = self.replay_buffer

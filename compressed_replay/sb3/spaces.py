@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ..arrays import Array
-from ..codecs.base import State
+from ..arrays import Array, State
 from ..storage.schema import check_size
 
 Space = spaces.Space[Any]
@@ -45,7 +44,7 @@ def _bound_bytes(state: State) -> int:
 def _space_from(state: State) -> Space:
     match state["type"]:
         case "Dict":
-            return spaces.Dict([(key, _space_from(entry)) for key, entry in state["entries"]])
+            return spaces.Dict([(_key_from(key), _space_from(entry)) for key, entry in state["entries"]])
         case "Box":
             low, high = (np.broadcast_to(state[bound], state["shape"]).copy() for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=low.dtype.type)
@@ -57,6 +56,11 @@ def _space_from(state: State) -> Space:
         case "MultiBinary":
             return spaces.MultiBinary(state["n"])
     raise ValueError(f"unknown space {state['type']!r}")
+
+
+def _key_from(saved: Any) -> Any:
+    """JSON turns tuples into lists."""
+    return tuple(map(_key_from, saved)) if isinstance(saved, list) else saved
 
 
 def _compact(bound: Array) -> Array:

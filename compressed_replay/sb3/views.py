@@ -1,197 +1,80 @@
-"""Arrays of shape (rows, envs, ...) that decode only what is indexed."""
+"""A replay's fields as the arrays of SB3's buffer."""
 
-import math
-import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import Counter
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..arrays import Array
-from ..storage.lookup import count_from_start
+from ..replay import Replay
+from .lazy_array import LazyArray
+from .rows import Ring
 
-_BATCH_BYTES = 16 << 20
+_NO_OVERWRITING = "Stored observations cannot be overwritten. Add new transitions instead, or change a .copy()."
 
 
-class LazyArray(NDArrayOperatorsMixin):
-    """Indexes like a numpy array and gives copies. Any other use, such as ``.mean()``, decodes all of it.
-
-    :param read: gives the entries at paired rows and envs.
-    :param write: overwrites them; without it the array is read-only.
+class FieldView(LazyArray):
+    """:param n_assigned: how often each field was replaced whole. Without it, the view is read-only.
+    :param ends_all_envs: whether SB3 may write to the last row of ``dones`` to end every env's episode.
     """
 
     def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        read: Callable[[Array, Array], Array],
-        write: Callable[[Array, Array, Array], None] | None = None,
+        self, replay: Replay, rows: Ring, name: str, n_assigned: Counter[str] | None = None, ends_all_envs: bool = False
     ) -> None:
-        self.shape, self.dtype, self._read, self._write = shape, dtype, read, write
-        self.ndim, self.size = len(shape), math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize  # As decoded.
+        field = replay.fields[name]
+        super().__init__((rows.view_rows, rows.width, *field.shape), field.dtype)
+        self._replay, self._rows, self._name, self._n_assigned = replay, rows, name, n_assigned
+        self._n_moves, self._assignment = rows.n_moves, n_assigned[name] if n_assigned else 0
+        self._ends_all_envs = ends_all_envs and name == "dones" and rows.width < replay.n_streams
 
-    def __len__(self) -> int:
-        return self.shape[0]
+    def assign(self, values: Any) -> None:
+        """Do what ``buffer.name = values`` does."""
+        assert self._n_assigned is not None
+        is_itself = isinstance(values, FieldView) and values._replay is self._replay and values._name == self._name
+        if not (is_itself and values._assignment == self._assignment):
+            self[:] = values
+            self._n_assigned[self._name] += 1
 
-    def __repr__(self) -> str:
-        return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self[row] for row in range(len(self)))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("A compressed array cannot be viewed without a copy.")
-        return np.asarray(self[:], dtype)
-
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: Any, out: tuple[Any, ...] = (), **options: Any
-    ) -> Any:
-        arrays = [np.asarray(value) if isinstance(value, LazyArray) else value for value in inputs]
-        if method == "at":
-            return NotImplemented
-        if out and out[0] is self:
-            self[:] = getattr(ufunc, method)(*arrays, out=np.asarray(self), **options)
-            return self
-        return getattr(ufunc, method)(*arrays, **options, **({"out": out} if out else {}))
-
-    def __getattr__(self, name: str) -> Any:
-        # The methods left out work in place, and would change only a copy.
-        if (
-            name.startswith("_")
-            or name in ("fill", "put", "sort", "partition", "resize")
-            or not hasattr(np.ndarray, name)
-        ):
-            raise AttributeError(f"A LazyArray has no attribute {name!r}. Index it to get a numpy array.")
-        return getattr(np.asarray(self), name)
-
-    def fill(self, value: Any) -> None:
-        self[:] = value
-
-    def __getitem__(self, key: Any) -> Any:
-        rows, envs, crop, local_key = self._plan(key, crop=True)
-        result = self._gather(rows, envs, crop)[local_key]
-        if (
-            self._write
-            and isinstance(result, np.ndarray)
-            and not any(isinstance(part, np.ndarray) for part in local_key)
-        ):
-            window = result.view(_Window)
-            window.source = self, key
-            return window
-        return result
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self._write is None:
-            raise TypeError("Stored observations cannot be overwritten. Add new transitions instead.")
-        rows, envs, crop, local_key = self._plan(key, crop=False)
-        data = self._gather(rows, envs, crop)
-        data[local_key] = value
-        self._write(rows.ravel(), envs.ravel(), data.reshape(rows.size, *self.shape[2:]))
-
-    def _gather(self, rows: Array, envs: Array, crop: list[slice]) -> Array:
-        shape = [len(range(length)[part]) for length, part in zip(self.shape[2:], crop, strict=True)]
-        all_rows, all_envs = rows.ravel(), envs.ravel()
-        batch = max(_BATCH_BYTES // max(math.prod(self.shape[2:]) * self.dtype.itemsize, 64), 1)
-        if 0 < rows.size <= batch:
-            return np.ascontiguousarray(self._read(all_rows, all_envs)[(slice(None), *crop)]).reshape(
-                *rows.shape, *shape
+    def _read(self, rows: Array, envs: Array) -> Array:
+        if self._n_assigned and self._n_assigned[self._name] != self._assignment:
+            raise RuntimeError(
+                f"This view is from before {self._name} was replaced. To keep old values, take a .copy()."
             )
-        out = np.empty((rows.size, *shape), self.dtype)
-        for start in range(0, rows.size, batch):
-            part = slice(start, start + batch)
-            out[part] = self._read(all_rows[part], all_envs[part])[(slice(None), *crop)]
-        return out.reshape(*rows.shape, *shape)
-
-    def _plan(self, key: Any, crop: bool) -> tuple[Array, Array, list[slice], tuple[Any, ...]]:
-        """A grid of rows and envs to decode, how to crop each entry, and the key that then gives numpy's result."""
-        parts = self._one_part_an_axis(key)
-        axes = [i for i, part in enumerate(parts) if part is not None and part is not Ellipsis]
-        chosen = [_positions(parts[at], length, axis) for axis, (at, length) in enumerate(zip(axes, self.shape[:2]))]  # noqa: B905
-        if all(isinstance(parts[at], np.ndarray) for at in axes[:2]):
-            try:
-                chosen = list(np.broadcast_arrays(*chosen))
-            except ValueError as error:
-                raise IndexError(f"The indices of rows and envs do not match: {error}") from error
-            rows, envs = (positions.reshape(-1, 1) for positions in chosen)
-            parts[axes[0]], parts[axes[1]] = np.arange(rows.size).reshape(chosen[0].shape), 0
-        else:
-            rows, envs = np.meshgrid(*chosen, indexing="ij")
-            for at, positions in zip(axes, chosen, strict=False):
-                local = np.arange(positions.size).reshape(positions.shape)
-                parts[at] = slice(None) if isinstance(parts[at], slice) else local if local.ndim else 0
-        crops = [slice(None)] * (self.ndim - 2)
-        for axis, at in enumerate(axes[2:] if crop else []):
-            if isinstance(parts[at], slice):
-                crops[axis], parts[at] = parts[at], slice(None)
-            elif isinstance(parts[at], int):
-                index = int(_positions(parts[at], self.shape[axis + 2], axis + 2))
-                crops[axis], parts[at] = slice(index, index + 1), 0
-        return rows, envs, crops, tuple(parts)
-
-    def _one_part_an_axis(self, key: Any) -> list[Any]:
-        parts: list[Any] = []
-        for part in key if isinstance(key, tuple) else (key,):
-            if part is None or part is Ellipsis or isinstance(part, slice):
-                parts.append(part)
-                continue
-            array = np.asarray(part)
-            if array.dtype == bool and array.ndim:
-                parts += [
-                    _Mask(positions, length) for positions, length in zip(array.nonzero(), array.shape, strict=True)
-                ]
-            elif array.dtype.kind in "iu" or array.size == 0:
-                parts.append(array.astype(np.int64) if array.ndim else operator.index(array))
-            else:
-                raise IndexError(f"Indices must be integers, slices or arrays of integers or booleans, not {part!r}.")
-        n_free = self.ndim - sum(part is not None and part is not Ellipsis for part in parts)
-        dots = [i for i, part in enumerate(parts) if part is Ellipsis]
-        if n_free < 0 or len(dots) > 1:
-            raise IndexError(f"Too many indices for an array of shape {self.shape}.")
-        at = dots[0] if dots else len(parts)
-        parts[at:at] = [slice(None)] * n_free  # Any ellipsis stays: even an empty one parts index arrays.
-        axes = (i for i, part in enumerate(parts) if part is not None and part is not Ellipsis)
-        for at, length in zip(axes, self.shape, strict=True):
-            if isinstance(parts[at], _Mask):
-                if parts[at].length != length:
-                    raise IndexError(f"A mask of length {parts[at].length} does not fit an axis of length {length}.")
-                parts[at] = parts[at].positions
-        return parts
-
-
-class _Mask:
-    def __init__(self, positions: Array, length: int) -> None:
-        self.positions, self.length = positions, length
-
-
-class _Window(np.ndarray[Any, Any]):
-    """A slice of a writable LazyArray. Assigning to it reaches the buffer, as with a numpy view."""
-
-    source: tuple[Any, Any] | None = None
+        with self._replay.lock:
+            return self._replay.get(self._rows.ids(rows, envs), [self._name], missing_ok=True, as_numpy=True)[
+                self._name
+            ]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self.source is not None:
-            array, own_key = self.source
-            current = np.asarray(array[own_key])
-            current[key] = value
-            array[own_key] = current
-        super().__setitem__(key, value)
+        if self._n_assigned is None:
+            raise TypeError(_NO_OVERWRITING)
+        with self._replay.lock:
+            super().__setitem__(key, value)
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+    def _write(self, rows: Array, envs: Array, values: Array) -> None:
+        replay = self._replay
+        if self._rows.n_moves != self._n_moves:
+            raise RuntimeError("Eviction has moved the transitions since this view was taken. Take a new one.")
+        if self._ends_all_envs and rows.tolist() == [len(replay) - 1]:
+            rows = np.arange(max(len(replay) - replay.n_streams, 0), len(replay))
+            values = values.repeat(len(rows))
+        ids = self._rows.ids(rows, envs)
+        is_held = ids >= replay.ids(0) if len(replay) else np.zeros(len(ids), bool)
+        if values[~is_held].any():
+            raise IndexError(
+                f"Row {rows[~is_held][0]} holds no transition yet, and cannot be written to. "
+                f"To change all that do, write to {self._name}[: buffer.size()]."
+            )
+        replay.update(ids[is_held], {self._name: values[is_held]})
 
 
-def _positions(part: slice | int | Array, length: int, axis: int) -> Array:
-    return np.arange(*part.indices(length)) if isinstance(part, slice) else wrapped(np.asarray(part), length, axis)
+class ReadOnlyDict(dict[Any, FieldView]):
+    """A copy or a pickle of it is a plain dict."""
 
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(_NO_OVERWRITING)
 
-def wrapped(indices: Array, length: int, axis: int = 0) -> Array:
-    """Indices as numpy takes them, with the negative ones counted from the end."""
-    if indices.dtype.kind not in "iu" and indices.size:
-        raise IndexError(f"Indices must be integers, not {indices.dtype}.")
-    positions = indices.astype(np.int64, order="C")
-    if (bad := count_from_start(positions.reshape(-1), length)) >= 0:
-        raise IndexError(f"Index {indices.flat[bad]} is out of bounds for axis {axis} with size {length}.")
-    return positions
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> Any:
+        return dict, (list(self.items()),)

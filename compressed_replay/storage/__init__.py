@@ -1,1 +1,1 @@
-"""The store of segments: frame sharing, eviction and files. It knows nothing of SB3."""
+"""Where steps are kept, and how they are found, read, rewritten and saved."""

@@ -1,22 +1,32 @@
-"""The open segments: one for each stream, written in step and closed together."""
+"""The open segments: one for each stream. Each grows at its own pace, and all close together."""
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..arrays import Array
+from ..codecs.base import Writer
+from ..kernels.jit import kernel
+from ..kernels.memory import address_of, copy_bytes
+from . import stacks, table
 from .clip import Clip, relinked
-from .field import Field
+from .pages import Format, Page
+from .progress import CLOCK, NEXT, Progress, count_step
 from .records import pack_records
-from .schema import Schema, Staging
-from .segment import Segment
-from .stacks import share_frames
+from .schema import Schema
+from .staging import Pair, Staging
 
 _BYTE = np.dtype(np.uint8)
+_NOTHING = np.zeros(0, _BYTE)
 _SMALL_STEP_BYTES = 2048
 
-Pair = tuple[Array, Array | None]  # Observations and any next observations, (streams, *shape) each.
+LEAF_STEPS, LEAF_BYTES = 32, 72  # A segment's priorities are leaves, each a float64 sum and a uint16 for each step.
+
+
+def priority_bytes(n_steps: Array) -> Array:
+    return 8 * -(-n_steps // LEAF_STEPS) + 2 * n_steps
 
 
 @functools.lru_cache(256)
@@ -30,169 +40,214 @@ def _channels(shape: tuple[int, ...], itemsize: int, *all_strides: tuple[int, ..
     return 0
 
 
-def _as_bytes(before: Array, after: Array) -> tuple[Array, Array, int]:
+def _as_bytes(values: Array, twins: Array | None) -> tuple[Array, Array, int]:
     """Both as flat uint8, in the order of their memory if ``share_frames`` takes that, and its ``channels``."""
     # VecTransposeImage gives channels last, and numpy takes far longer to reorder them than a kernel.
-    channels = _channels(before.shape, before.itemsize, before.strides, after.strides)
-    if channels and before.flags.writeable and after.flags.writeable:  # Else numba would compile the kernel again.
-        before, after = before.ravel("K"), after.ravel("K")
+    other = values if twins is None else twins
+    channels = _channels(values.shape, values.itemsize, values.strides, other.strides)
+    if channels and values.flags.writeable and other.flags.writeable:  # Else numba would compile the kernel again.
+        first, second = values.ravel("K"), _NOTHING if twins is None else twins.ravel("K")
     else:
-        before, after, channels = before.flatten(), after.flatten(), 1
-    return (before, after, channels) if before.dtype is _BYTE else (before.view(_BYTE), after.view(_BYTE), channels)
+        first, second, channels = values.flatten(), _NOTHING if twins is None else twins.flatten(), 1
+    return (first, second, channels) if first.dtype is _BYTE else (first.view(_BYTE), second.view(_BYTE), channels)
 
 
-class OpenField:
-    """A field's tracks in a block."""
+class OpenTracks:
+    """A coded field's tracks in a block."""
 
-    def __init__(self, field: Field, n_streams: int) -> None:
-        self.field = field
-        self.format, self.writer = field.open(n_streams)
-        layout = self.format.layout
+    def __init__(self, format_: Format, writer: Writer) -> None:
+        self.format, self.writer = format_, writer
+        self.n_missed = 0  # Of the last steps added, those that shared no frame with the stack before.
+        layout, n_streams = format_.layout, len(writer.tracks)
         self._itemsize, self._outer = layout.dtype.itemsize, layout.outer
         self._last_stacks = np.empty((n_streams, layout.depth, layout.frame_bytes), _BYTE)
-        self._last_channels = 0  # The order of their memory, as ``_channels`` gives it.
-        self._n_frames = np.zeros(n_streams, np.int64)
-        self._settled_bytes = self._settled_frames = 0
-        self._codebook = field.codebook
-        self._streams = np.empty(2 * layout.depth * n_streams, np.int64)
-        self._room_shape = len(self._streams), layout.frame_bytes
+        self._counts = np.zeros((n_streams, 3), np.int64)
+        self._frame_streams = np.empty(2 * layout.depth * n_streams, np.int64)
+        self._room_shape = len(self._frame_streams), layout.frame_bytes
         # Small observations are copied sooner than they are examined, and keep their room for new frames.
         self._small: tuple[Array, ...] = ()
         if self._last_stacks.nbytes <= _SMALL_STEP_BYTES:
             pair = np.empty((2, n_streams, *layout.shape), layout.dtype)
             self._small = *pair, *pair.reshape(2, -1).view(_BYTE), np.empty(self._room_shape, _BYTE)
 
-    def append(self, pair: Pair, step: int, links: Array) -> bool:
+    def append(self, pair: Pair, streams: Array, links: Array) -> bool:
         """Write a step's new frames. Return whether any array grew."""
-        before, after = pair
-        if after is None:  # Each record has one frame, so its link stays 0.
-            self._n_frames += 1
-            return self.writer.append(before.flatten().view(_BYTE).reshape(len(links), -1), np.arange(len(links)))
-        if self._small:
-            own_before, own_after, first, second, frames = self._small
-            own_before[...], own_after[...], channels = before, after, 1
+        values, twins = pair
+        if self._small and twins is not None and len(streams) == len(self._counts):
+            own_values, own_twins, first, second, frames = self._small
+            own_values[...], own_twins[...], channels = values, twins, 1
         else:
-            (first, second, channels), frames = _as_bytes(before, after), np.empty(self._room_shape, _BYTE)
-        count, misses = share_frames(
+            (first, second, channels), frames = _as_bytes(values, twins), np.empty(self._room_shape, _BYTE)
+        count, self.n_missed = stacks.share_frames(
             first,
             second,
             channels,
             self._itemsize,
             self._outer,
+            streams,
             self._last_stacks,
-            channels == self._last_channels,
-            self._n_frames,
-            step,
+            self._counts,
             links,
             frames,
-            self._streams,
+            self._frame_streams,
         )
-        self._last_channels = channels
-        if misses:
-            self.field.count_miss(misses / len(links), before, after)
-        self.field.n_watched += 1
-        return self.writer.append(frames, self._streams[:count])
+        return self.writer.append(frames, self._frame_streams[:count])
 
-    def extend(self, frames: Array) -> None:
-        """Write whole stacks' frames to the only stream."""
+    def extend(self, frames: Array, n_steps: int) -> None:
+        """Write the frames of some steps to the only stream."""
         self.writer.append(frames, np.zeros(len(frames), np.int64))
-        self._last_channels = 0
-        self._n_frames += len(frames)
-
-    def review(self, n_steps: int) -> None:
-        """Let the field reconsider its format."""
-        field, tracks = self.field, self.writer.tracks
-        spent, frames = int(self.writer.coded_bytes().sum()), self.n_frames
-        learned = self._codebook.take_new_bytes() if self._codebook else 0
-        if self.format is field.format:
-            field.track_size = tracks.shape[1] * 7 // 8  # A little less, so that it can also fall.
-            recent = tracks[n_steps % len(tracks)]
-            field.settle(spent - self._settled_bytes + learned, frames - self._settled_frames, recent)
-        self._settled_bytes, self._settled_frames = spent, frames
+        self._counts[0] += len(frames), n_steps, 0
+        self._counts[0, stacks.LAST_CHANNELS] = 0
 
     @property
     def n_frames(self) -> int:
-        return int(self._n_frames.sum())
+        return int(self._counts[:, stacks.N_FRAMES].sum())
 
     @property
     def nbytes(self) -> int:
-        scratch = self._streams.nbytes + (4 * self._last_stacks.nbytes if self._small else 0)
-        return self.writer.nbytes + self._last_stacks.nbytes + self._n_frames.nbytes + scratch
+        scratch = self._frame_streams.nbytes + (4 * self._last_stacks.nbytes if self._small else 0)
+        return self.writer.nbytes + self._last_stacks.nbytes + self._counts.nbytes + scratch
 
 
 class Block:
-    """Steps are staged past ``n_steps``, where readers do not look, and committed by counting them."""
+    """A step is written where readers do not look yet, and then committed by the kernel that counts it.
+
+    :param room: the steps of each stream to make room for at once.
+    """
 
     def __init__(
-        self, first_step: int, most_steps: int, fields: list[Field], n_streams: int, record_bytes: int, room: int = 0
+        self, schema: Schema, progress: Progress, fields: list[OpenTracks], room: int, prioritized: bool = False
     ) -> None:
-        """:param room: the steps to make room for at once."""
-        self.first_step, self.most_steps = first_step, most_steps
-        self.n_steps = self.n_begun = 0
-        self.fields = [OpenField(field, n_streams) for field in fields]
-        self.records = np.zeros((n_streams, max(room, 16), record_bytes), np.uint8)
+        self._schema, self._progress, self.fields = schema, progress, fields
+        self._first_steps = progress.steps[NEXT].copy()
+        self.opened_at = self.clock = progress.clock
+        self.longest = 0  # The steps of its longest segment.
+        self.is_sound = True  # It takes no more steps once one was interrupted, or it has begun to close.
+        self.records = np.zeros((progress.n_streams, 0, schema.record.itemsize), _BYTE)
+        self.priorities = np.zeros((progress.n_streams, 0), _BYTE) if prioritized else None
+        self._grow(room)
 
-    def append(self, pairs: list[Pair], staging: Staging) -> bool:
-        """Add a step of every stream. Return whether any array grew."""
-        step, grew = self.n_steps, False
-        self.n_begun = step + 1
+    @property
+    def lengths(self) -> Array:
+        return self._progress.steps[NEXT] - self._first_steps
+
+    def append(self, pairs: list[Pair], staging: Staging, streams: Array, ids: Array) -> bool:
+        """Add a step of some streams, and put their ids into ``ids``. Return whether any array grew."""
+        self.is_sound, grew = False, self.longest == 0
         for number, field in enumerate(self.fields):
-            grew |= field.append(pairs[number], step, staging.links[number])
-        if step == self.records.shape[1]:
-            self._grow(step + 1)
+            grew |= field.append(pairs[number], streams, staging.links[number])
+        if self.longest == self.records.shape[1]:
+            self._grow(self.longest + 1)
             grew = True
-        self.records[:, step] = staging.records
-        self.n_steps = step + 1
-        return grew or step == 0
+        self._commit(staging.records, streams, ids)
+        return grew
 
-    def extend(self, schema: Schema, clip: Clip) -> bool:
-        """Add a clip in the fields' own layouts to the only stream. Return that arrays may have grown."""
-        first, self.n_begun = self.n_steps, self.n_steps + len(clip.records)
-        if self.n_begun > self.records.shape[1]:
-            self._grow(self.n_begun)
-        frames_before = [field.n_frames for field in self.fields]
-        self.records[0, first : self.n_begun] = relinked(schema, clip.records, first, frames_before)
+    def extend(self, clip: Clip) -> None:
+        """Add a clip in the fields' own layouts to the only stream."""
+        self.is_sound, count = False, len(clip.records)
+        if self.longest + count > self.records.shape[1]:
+            self._grow(self.longest + count)
+        records = relinked(self._schema, clip.records, self.longest, [field.n_frames for field in self.fields])
         for field, frames in zip(self.fields, clip.frames, strict=True):
-            field.extend(frames)
-        self.n_steps = self.n_begun
-        return True
+            field.extend(frames, count)
+        self._commit(records, np.zeros(count, np.int64), np.empty(count, np.int64))
+
+    def _commit(self, records: Array, streams: Array, ids: Array) -> None:
+        progress = self._progress
+        longest, self.clock = _commit(
+            records, streams, self.records, self._first_steps, progress.steps, progress.totals, progress.arrivals, ids
+        )
+        if longest > self.longest:
+            self.longest = longest
+        self.is_sound = True
 
     def _grow(self, n_steps: int) -> None:
-        n_streams, length, size = self.records.shape
-        more = np.zeros((n_streams, max(length // 2, 16, n_steps - length), size), np.uint8)
-        self.records = np.concatenate([self.records, more], axis=1)
+        room = self.records.shape[1]
+        more = max(room // 2, 16, n_steps - room)
+        if self.priorities is not None:
+            size = LEAF_BYTES * -(-(room + more) // LEAF_STEPS)
+            self.priorities = np.pad(self.priorities, ((0, 0), (0, size - self.priorities.shape[1])))
+        records = np.zeros((len(self.records), room + more, self.records.shape[2]), _BYTE)
+        records[:, :room] = self.records
+        self.records = records
 
-    @property
-    def can_continue(self) -> bool:
-        """False once it is long enough, a step was interrupted, or a field has changed its format."""
-        for field in self.fields:
-            if field.format is not field.field.format:
-                return False
-        return self.n_begun == self.n_steps < self.most_steps
+    def arrays(self) -> list[Array | None]:
+        """Those that ``rows`` point into."""
+        return [self.records, self.priorities, *[field.writer.tracks for field in self.fields]]
+
+    def rows(self) -> Array:
+        """Its part of the table."""
+        n_streams, room, record_bytes = self.records.shape
+        rows, streams = np.zeros((n_streams, table.width(len(self.fields))), np.int64), np.arange(n_streams)
+        rows[:, table.STREAM], rows[:, table.FIRST_STEP] = streams, self._first_steps
+        rows[:, table.COUNT], rows[:, table.RECORD_BYTES] = room, -record_bytes
+        track_columns = map(table.track_column, range(len(self.fields)))
+        for column, array in zip([table.RECORDS, table.PRIORITIES, *track_columns], self.arrays(), strict=True):
+            if array is not None:
+                rows[:, column] = address_of(array) + streams * array[0].nbytes
+        for number, field in enumerate(self.fields):
+            rows[:, table.track_column(number) + 1] = id(field.format)
+        return rows
 
     def segment_bytes(self) -> int:
-        """The size of the largest open segment, with its records at a quarter of their unpacked size."""
-        track_bytes = sum(int(field.writer.coded_bytes().max()) for field in self.fields)
-        return track_bytes + self.n_steps * self.records.shape[2] // 4
+        """The size of the largest open segment, with small records at a quarter of their unpacked size."""
+        track_bytes, record_bytes = (
+            sum(int(field.writer.coded_bytes().max()) for field in self.fields),
+            self.records.shape[2],
+        )
+        return track_bytes + self.longest * max(record_bytes // 4, record_bytes - 64)
 
-    @property
-    def n_frames(self) -> int:
-        return sum(field.n_frames for field in self.fields)
-
-    def segments(self, columns: Array) -> list[Segment]:
-        """Closed copies of the open segments."""
+    def pages(self, most_steps: int, most_bytes: int) -> list[Page]:
+        """Closed copies of the segments. As many share a page as keep it within both limits."""
+        self.is_sound, lengths = False, self.lengths
+        streams, duration = np.flatnonzero(lengths), int(lengths.sum())
+        if duration == 0:
+            return []
+        track_sizes = [field.writer.finished_sizes() for field in self.fields]
+        spans = np.stack([np.arange(len(lengths)), self._first_steps, lengths], axis=1)
+        width = max(min(most_steps // int(lengths.max()), most_bytes // max(self.segment_bytes(), 1)), 1)
         return [
-            Segment.of(
-                stream,
-                self.first_step,
-                self.n_steps,
-                pack_records(records[: self.n_steps], columns).tobytes(),
-                [field.format for field in self.fields],
-                [field.writer.finish(stream) for field in self.fields],
-            )
-            for stream, records in enumerate(self.records if self.n_steps else [])
+            self._page(duration, spans[streams[start : start + width]], track_sizes)
+            for start in range(0, len(streams), width)
         ]
+
+    def _page(self, duration: int, spans: Array, track_sizes: Sequence[Array]) -> Page:
+        (_, room, record_bytes), streams, lengths = self.records.shape, spans[:, 0].copy(), spans[:, 2].copy()
+        records = pack_records(self.records.reshape(-1, record_bytes), streams * room, lengths, self._schema.columns)
+        priorities = None
+        if self.priorities is not None:
+            sizes = priority_bytes(lengths)
+            priorities = self.priorities[streams][np.arange(self.priorities.shape[1]) < sizes[:, None]], sizes
+        coded = [
+            (field.format, (field.writer.finish(streams, sizes[streams]), sizes[streams]))
+            for field, sizes in zip(self.fields, track_sizes, strict=True)
+        ]
+        return Page.of(self.opened_at, duration, spans, records, priorities, coded)
 
     @property
     def nbytes(self) -> int:
-        return self.records.nbytes + sum(field.nbytes for field in self.fields)
+        """With its rows in a reader, but not its priorities."""
+        row_bytes = 8 * len(self.records) * (table.width(len(self.fields)) + 3)
+        return self.records.nbytes + row_bytes + sum(field.nbytes for field in self.fields)
+
+
+@kernel
+def _commit(
+    staged: Array,
+    streams: Array,
+    records: Array,
+    first_steps: Array,
+    steps: Array,
+    totals: Array,
+    arrivals: Array,
+    ids: Array,
+) -> tuple[int, int]:
+    """Copy in the staged records and count their steps. Return the longest of their segments, and the clock."""
+    _, room, size = records.shape
+    longest = 0
+    for i in range(len(streams)):
+        offset = steps[NEXT, streams[i]] - first_steps[streams[i]]
+        copy_bytes(records, (streams[i] * room + offset) * size, staged, i * size, size)
+        ids[i] = count_step(steps, totals, arrivals, streams[i])
+        longest = max(longest, offset + 1)
+    return longest, totals[CLOCK]

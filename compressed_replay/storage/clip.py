@@ -1,4 +1,4 @@
-"""Clips: runs of one stream's transitions on their way from an env to a store."""
+"""Clips: runs of one stream's steps on their way from an env to a store."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..codecs.base import n_frames
-from .layout import Layout
-from .records import pack_records
+from ..codecs.layout import Layout
+from .pages import Source
 from .schema import Schema
-from .segment import Format, Segment, Source
+from .staging import Pair
 
 
 class Clip(NamedTuple):
@@ -25,7 +24,7 @@ class Clip(NamedTuple):
         layout = self.layouts[field]
         return self.frames[field].view(layout.dtype).reshape(-1, *layout.frame_shape)
 
-    def pairs(self, schema: Schema) -> Iterator[list[tuple[Array, Array]]]:
+    def pairs(self, schema: Schema) -> Iterator[list[Pair]]:
         """For each step, each field's observation and next observation, as (1, *shape)."""
         records = schema.structured(self.records)
         for step, record in enumerate(records):
@@ -46,7 +45,7 @@ class CodedClip(NamedTuple):
     sources: list[Source]
 
     def decoded(self) -> Clip:
-        frames = [format_.decoder.decode(track, 0, n_frames(track)) for format_, track in self.sources]
+        frames = [format_.codec.decode(track) for format_, track in self.sources]
         return Clip(self.records, [format_.layout for format_, _ in self.sources], frames)
 
 
@@ -58,11 +57,10 @@ def relinked(schema: Schema, records: Array, steps_before: int, frames_before: l
     return records
 
 
-def joined(schema: Schema, clips: list[tuple[Array, int]], format_: Format, track: bytes) -> Segment:
-    """One segment of clips with a single field, given as records and numbers of frames, that share a track."""
+def joined(schema: Schema, clips: list[tuple[Array, int]], source: Source) -> CodedClip:
+    """One clip of several with a single field, given as records and numbers of frames, that share a track."""
     parts, steps, frames = [], 0, 0
     for records, count in clips:
         parts.append(relinked(schema, records, steps, [frames]))
         steps, frames = steps + len(records), frames + count
-    packed = pack_records(np.concatenate(parts), schema.columns).tobytes()
-    return Segment.of(0, 0, steps, packed, [format_], [track])
+    return CodedClip(np.concatenate(parts), [source])

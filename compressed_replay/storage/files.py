@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,10 +16,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..arrays import Array
-from ..codecs.base import DamagedError, State, parsing, require
+from ..arrays import Array, State
+from ..checks import DamagedError, parsing, require
 
-FORMAT_VERSION = 2  # It differs from 1 only in that a store may have sparse tracks.
+FORMAT_VERSION = 3
+_CHECKSUMS = "checksums"  # From format 3 on, the array that has a CRC-32 of every block of every other array.
+_BLOCK_BYTES = 256 << 10
 _ARRAY = "$array"
 _PARTIAL = ".compressed-replay-partial"
 _ABANDONED_SECONDS = 3600
@@ -44,9 +47,30 @@ def pack(kind: str, state: State, version: int = 1) -> Packed:
         arrays[name] = np.asarray(array, order="C")
         return {_ARRAY: name}
 
-    header = json.dumps(state, default=name_array)
-    metadata = {"kind": kind, "version": str(version), "header": header, "sha256": _checksum(header, arrays)}
+    return signed(kind, version, json.dumps(state, default=name_array), arrays)
+
+
+def signed(kind: str, version: int, header: str, arrays: dict[str, Array]) -> Packed:
+    """With checksums. From format 3 on, any part of an array can be checked without reading the rest."""
+    arrays, digest = dict(arrays), hashlib.sha256(header.encode())
+    if version >= 3:
+        arrays.pop(_CHECKSUMS, None)
+        blocks = [
+            _bytes_of(array)[at:][:_BLOCK_BYTES]
+            for _, array in sorted(arrays.items())
+            for at in range(0, array.nbytes, _BLOCK_BYTES)
+        ]
+        arrays[_CHECKSUMS] = np.array([zlib.crc32(block) for block in blocks], np.uint32)
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        if version < 3 or name == _CHECKSUMS:
+            digest.update(_bytes_of(array))
+    metadata = {"kind": kind, "version": str(version), "header": header, "sha256": digest.hexdigest()}
     return {"metadata": metadata, "arrays": arrays}
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 @contextmanager
@@ -62,7 +86,9 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
                 f"{FORMAT_VERSION}. Upgrade compressed-replay to load it."
             )
         require(int(metadata["version"]) >= 1, "its format version never existed")
-        require(metadata["sha256"] == _checksum(metadata["header"], arrays), "its checksum does not match")
+        expected = signed(kind, int(metadata["version"]), metadata["header"], arrays)
+        same_blocks = np.array_equal(arrays.get(_CHECKSUMS, ()), expected["arrays"].get(_CHECKSUMS, ()))
+        require(same_blocks and metadata["sha256"] == expected["metadata"]["sha256"], "its checksum does not match")
         unused = dict(arrays)  # Each serves once, or a small file could fill the memory with copies of one.
         yield json.loads(
             metadata["header"], object_hook=lambda node: unused.pop(node[_ARRAY]) if _ARRAY in node else node
@@ -71,14 +97,6 @@ def unpacking(kind: str, packed: Packed) -> Iterator[State]:
 
 class RefusedError(ValueError):
     """The data is sound, but cannot be loaded here."""
-
-
-def _checksum(header: str, arrays: dict[str, Array]) -> str:
-    digest = hashlib.sha256(header.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def write(path: StrPath, packed: Packed) -> None:
@@ -117,13 +135,16 @@ def _remove_abandoned(folder: Path) -> None:
 
 def read(path: StrPath) -> Packed:
     source = Path(path).expanduser()
-    source.open("rb").close()  # For Python's own errors about a missing or unreadable file.
+    with source.open("rb") as stream:  # Also for Python's own errors about a missing or unreadable file.
+        start = stream.read(9)
     try:
         with safetensors.safe_open(source, framework="numpy") as file:
             names = file.keys()
             return {"metadata": file.metadata() or {}, "arrays": {name: file.get_tensor(name) for name in names}}
     except (safetensors.SafetensorError, TypeError) as error:
-        raise DamagedError(
-            f"{path} is cut short, damaged, or was not written by save() ({error}). "
-            "A file from SB3's save_replay_buffer opens with load_replay_buffer."
-        ) from error
+        if start[8:] != b"{" and start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
+            raise RefusedError(
+                f"{path} is a pickle, which is not opened here since it could run any code. If you trust it, "
+                "open it with SB3's load_replay_buffer, and call the buffer's save()."
+            ) from error
+        raise DamagedError(f"{path} is cut short, damaged, or was not written by save() ({error}).") from error

@@ -6,108 +6,115 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array
-from ..codecs.base import Track
 from ..kernels import tracks
-from . import lookup
+from . import table
 from .block import Block
-from .layout import Layout
+from .pages import Format, Pages
+from .progress import Progress
 from .schema import Schema
-from .segment import Format, Shelf, table_row
 
 NOWHERE = np.zeros((0, 2), np.int64)
+_NO_COLUMNS = np.zeros(0, np.int64)
+_ALIGNMENT = 16
+
+
+def places_of(counts: Array, first_row: int = 0) -> Array:
+    """Every place of neighbouring rows with so many steps."""
+    offsets = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return np.stack([first_row + np.arange(len(counts)).repeat(counts), offsets], axis=1)
 
 
 class Reader:
-    """Holds the table of all segments, open ones last, and keeps alive all that its addresses point at.
+    """Holds the table of segments, and keeps alive all that its addresses point at. Use it under the lock."""
 
-    Use it under the store's lock. Places are as in ``coding.lookup``.
-    """
-
-    def __init__(self, schema: Schema, shelf: Shelf, block: Block | None) -> None:
-        self._schema, self.shelf, self._block = schema, shelf, block
-        n_open, n_fields = len(block.records) if block else 0, len(schema.fields)
-        self._tracks: list[list[Track]] = [
-            [segment.tracks[field] for segment in shelf.segments] for field in range(n_fields)
-        ]
-        formats = [*shelf.live_frames, *[field.format for field in (block.fields if block else [])]]
+    def __init__(self, schema: Schema, pages: Pages, block: Block | None, progress: Progress) -> None:
+        self.schema, self.pages, self.block, self.steps = schema, pages, block, progress.steps
+        formats = [*pages.live_frames, *[field.format for field in (block.fields if block else [])]]
         self._formats = {id(format_): format_ for format_ in formats}
-        columns = lookup.FIELDS + 2 * n_fields
-        rows = bytearray().join([*[segment.row for segment in shelf.segments], bytes(8 * columns * n_open)])
-        self.table = np.frombuffer(rows, np.int64).reshape(-1, columns)
-        self._open_rows = self.table[len(shelf.segments) :]
-        self._open_counts = self._open_rows[:, lookup.COUNT]
-        self._open_arrays: list[Array] = []
-        self.catch_up(shelf, block)
+        open_rows, self._open_arrays = (block.rows().tobytes(), block.arrays()) if block else (b"", [])
+        rows = bytearray().join([*[page.row_bytes for page in pages], open_rows])
+        self.table = np.frombuffer(rows, np.int64).reshape(-1, table.width(len(schema.coded)))
+        self.n_closed = len(self.table) - (progress.n_streams if block else 0)
+        keys = self.table[:, table.STREAM] << table.STEP_BITS | self.table[:, table.FIRST_STEP]
+        order = keys.argsort(kind="stable")
+        self.index = np.stack([keys[order], order])
+        self._last_plan: tuple[object, Array, int] = None, NOWHERE, 0
+
+    def catch_up(self) -> None:
+        """Follow the block's arrays if they have grown."""
+        if self.block:
+            arrays = self.block.arrays()
+            if list(map(id, arrays)) != list(map(id, self._open_arrays)):
+                self.table[self.n_closed :] = self.block.rows()
+                self._open_arrays = arrays
+
+    def locate(self, ids: Array) -> tuple[Array, int]:
+        """The places of int64 ids, and how many of them are not held."""
+        places = np.empty((len(ids), 2), np.int64)
+        return places, table.locate(self.table, self.index, self.steps, ids, places)
+
+    def follow(self, ids: Array, length: int, across_episodes: bool = False) -> Array:
+        """How many steps of a sequence of this length are held, from each id on."""
+        ends = _NO_COLUMNS if across_episodes else self.schema.end_columns
+        return table.follow(self.table, self.index, self.steps, self.schema.columns, ends, ids, length)
+
+    def ids_at(self, positions: Array) -> Array:
+        """The ids at positions in the list of the steps held, which includes any that have left the window."""
+        return table.ids_at(self.table, self._groups, self.steps, positions)
 
     @cached_property
-    def _blocks(self) -> tuple[Array, Array]:
-        first_rows = np.flatnonzero(np.diff(self.table[:, lookup.FIRST_STEP], prepend=-1))
-        counts = self.table[:, lookup.COUNT]
-        return np.append(first_rows, len(counts)), (np.cumsum(counts) - counts)[first_rows]
+    def _groups(self) -> Array:
+        closed = self.table[: self.n_closed]
+        differs = np.diff(closed[:, [table.FIRST_STEP, table.COUNT]], axis=0, prepend=-1).any(axis=1)
+        first_rows = np.append(np.flatnonzero(differs), len(closed))
+        return np.stack([np.append(0, closed[:, table.COUNT].cumsum())[first_rows], first_rows])
 
-    @property
-    def n_transitions(self) -> int:
-        """All that are held, which in a ring includes some that have left it."""
-        return self.shelf.n_transitions + (len(self._open_counts) * self._block.n_steps if self._block else 0)
+    @cached_property
+    def page_starts(self) -> Array:
+        """The first row of each page."""
+        return np.cumsum([0, *[len(page.row_bytes) for page in self.pages]]) // self.table[:1].nbytes
 
-    def locate(self, positions: Array) -> Array:
-        """Places of positions in the list of all transitions held, oldest first."""
-        return lookup.locate_in_list(*self._blocks, positions, self.n_transitions)
-
-    def catch_up(self, shelf: Shelf, block: Block | None) -> bool:
-        """Take in the steps added since, if nothing else has changed. Return whether that was so."""
-        if shelf is not self.shelf or block is not self._block:
-            return False
-        if block:
-            arrays = [block.records, *[field.writer.tracks for field in block.fields]]
-            if list(map(id, arrays)) != list(map(id, self._open_arrays)):
-                self._point_at(block, arrays)
-                self._open_arrays = arrays
-            self._open_counts.fill(block.n_steps)
-        return True
-
-    def _point_at(self, block: Block, arrays: list[Array]) -> None:
-        formats = [field.format for field in block.fields]
-        rows = [
-            table_row(stream, block.first_step, 0, records, formats, open_tracks)
-            for stream, (records, *open_tracks) in enumerate(zip(*arrays, strict=True))
+    def columns(self, names: Sequence[str], places: Array) -> list[Array]:
+        """New arrays of these columns' values, with zeros for places that are nowhere."""
+        schema, count = self.schema, len(places)
+        if self._last_plan[0] != (names, count):
+            plan, end = [], 0
+            for name in names:
+                size = schema.record[name].itemsize
+                plan.append((schema.column_numbers[name], end, size))
+                end += count * size + -count * size % _ALIGNMENT
+            self._last_plan = (names, count), np.array(plan, np.int64).reshape(-1, 3), end
+        _, wanted, n_bytes = self._last_plan
+        out = np.zeros(n_bytes, np.uint8)
+        table.gather(self.table, places, schema.columns, wanted, out)
+        specs, starts = schema.column_specs, wanted[:, 1].tolist()
+        return [
+            np.ndarray((count, *specs[name][0]), specs[name][1], out, start)
+            for name, start in zip(names, starts, strict=True)
         ]
-        self._open_rows[:] = np.frombuffer(b"".join(rows), np.int64).reshape(len(rows), -1)
-        for field_tracks, open_tracks in zip(self._tracks, arrays[1:], strict=True):
-            field_tracks[len(self.shelf.segments) :] = open_tracks
-
-    def follow(self, places: Array, length: int) -> Array:
-        return lookup.follow(self.table, places, length)
 
     def records(self, places: Array) -> Array:
         """uint8 (n, record bytes); see ``Schema.structured``."""
-        return lookup.gather_records(self.table, places, self._schema.columns, self._schema.record.itemsize)
+        columns, size = self.schema.columns, self.schema.record.itemsize
+        wanted = np.stack([np.arange(len(columns)), columns[:, 0], np.full(len(columns), size)], axis=1)
+        out = np.zeros((len(places), size), np.uint8)
+        table.gather(self.table, places, columns, wanted, out.reshape(-1))
+        return out
 
-    def requests(self, field: int, places: Array, records: Array, next_places: Array, next_records: Array) -> Array:
-        """What ``observations`` asks of the decoders. Places that are nowhere have no request."""
-        link_at = self._schema.link_offsets[field]
-        return lookup.request_stacks(self.table, field, link_at, places, records, next_places, next_records)
+    def requests(self, number: int, places: Array, more: Array, side: int = 1) -> Array:
+        """What ``stacks`` asks of the codecs. Places that are nowhere have no request."""
+        link = len(self.schema.columns) - len(self.schema.coded) + number
+        return table.request_stacks(self.table, number, self.schema.columns, link, places, more, side)
 
-    def observations(self, field: int, places: Array, records: Array, next_places: Array, next_records: Array) -> Array:
-        """A new array of the observations at ``places``, then the next observations at ``next_places``."""
-        shape, dtype = self._schema.fields[field]
-        requests = self.requests(field, places, records, next_places, next_records)
-        count = len(places) + len(next_places)
-        out = (np.empty if len(requests) == count else np.zeros)((count, self._schema.field_bytes[field]), np.uint8)
-        for format_, own in self._by_format(requests):
-            format_.read(own, self._tracks[field], out)
-        return out.view(dtype).reshape(count, *shape)
+    def stacks(self, number: int, requests: Array, count: int) -> Array:
+        """A new array of ``count`` values of a coded field, which are zeros unless they are requested."""
+        shape, dtype = self.schema.coded_specs[number]
+        out = (np.empty if len(requests) == count else np.zeros)((count, self.schema.coded_bytes[number]), np.uint8)
+        for format_, own in self.by_format(requests):
+            format_.read(own, out)
+        return np.ndarray((count, *shape), dtype, out)
 
-    def common_layout(self, requests: Array) -> Layout | None:
-        layouts = {format_.layout for format_, _ in self._by_format(requests)}
-        return layouts.pop() if len(layouts) == 1 else None
-
-    def read_frames(self, field: int, requests: Array, out: Array) -> None:
-        """Serve requests for single frames into ``out``, uint8 (slots, frame bytes)."""
-        for format_, own in self._by_format(requests):
-            format_.decoder.read(own, self._tracks[field], out[:, None])
-
-    def _by_format(self, requests: Array) -> Sequence[tuple[Format, Array]]:
+    def by_format(self, requests: Array) -> list[tuple[Format, Array]]:
         if len(self._formats) == 1:
             return [(format_, requests) for format_ in self._formats.values()]
         keys = requests[:, tracks.FORMAT]

@@ -14,8 +14,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.jit import helper, kernel
-from ..kernels.memory import bit_length, copy_bytes, load16, load32, load64, same_bytes, store16, store32, store64
+from ..kernels.memory import bit_length, copy_bytes, load32, load64, same_bytes, store16, store32, store64
 from ..kernels.prefix import peek_bits, put_bits
+from ..kernels.search import last_at_most16
 
 PLAIN, PALETTE, RUNS = range(3)
 MAX_RECORDS = 1 << 16
@@ -35,20 +36,48 @@ def _same_value(records: Array, first: int, second: int, offset: int, size: int)
 
 
 @helper
+def copy_value(target: Array, at: int, source: Array, source_at: int, size: int) -> None:
+    if size == 4:
+        store32(target, at, load32(source, source_at))
+    elif size == 8:
+        store64(target, at, load64(source, source_at))
+    else:
+        copy_bytes(target, at, source, source_at, size)
+
+
+@helper
 def _picker_bytes(packing: int, n_values: int, n_records: int) -> int:
     if packing == PALETTE:
         return n_records * bit_length(n_values - 1) + 7 >> 3
     return 2 * n_values if packing == RUNS else 0
 
 
+def pack_records(records: Array, firsts: Array, counts: Array, columns: Array) -> tuple[Array, Array]:
+    """Pack runs of uint8 (n, record bytes), each column in whichever way is smallest.
+
+    :return: the packed runs, one after another, and the size of each.
+    """
+    sizes = np.empty(len(counts), np.int64)
+    room = np.empty(
+        counts.sum() * records.shape[1] + len(counts) * (_ENTRY_BYTES * len(columns) + 2 * _PADDING_BYTES), np.uint8
+    )
+    _pack_runs(records, firsts, counts, columns, room, sizes)
+    return room[: sizes.sum()].copy(), sizes
+
+
 @kernel
-def pack_records(records: Array, columns: Array) -> Array:
-    """Pack uint8 (n, record bytes), each column in whichever way is smallest."""
+def _pack_runs(records: Array, firsts: Array, counts: Array, columns: Array, out: Array, sizes: Array) -> None:
+    runs, picks = np.empty(counts.max(), np.int64), np.empty(counts.max(), np.int64)
+    palette, at = np.empty(_MAX_PALETTE + 1, np.int64), 0
+    for i in range(len(counts)):
+        sizes[i] = _pack(records[firsts[i] : firsts[i] + counts[i]], columns, out[at:], runs, picks, palette)
+        at += sizes[i]
+
+
+@helper
+def _pack(records: Array, columns: Array, out: Array, runs: Array, picks: Array, palette: Array) -> int:
     n_records, record_bytes = records.shape
     at = _ENTRY_BYTES * len(columns)
-    out = np.zeros(at + records.size + 2 * _PADDING_BYTES, np.uint8)
-    runs, picks = np.empty(n_records, np.int64), np.empty(n_records, np.int64)
-    palette = np.empty(_MAX_PALETTE + 1, np.int64)
     for column in range(len(columns)):
         offset, size = columns[column, 0], columns[column, 1]
         n_runs = n_distinct = pick = 0
@@ -66,14 +95,15 @@ def pack_records(records: Array, columns: Array) -> Array:
         packing, n_values, least = PLAIN, n_records, n_records * size
         for other, count in ((RUNS, n_runs), (PALETTE, n_distinct)):
             n_bytes = count * size + _picker_bytes(other, count, n_records)
-            if n_bytes < least and (other == RUNS or count <= _MAX_PALETTE):
+            # Only a plain column can be rewritten in place, which is worth an eighth of its bytes.
+            if n_bytes < min(least, n_records * size * 7 // 8) and (other == RUNS or count <= _MAX_PALETTE):
                 packing, n_values, least = other, count, n_bytes
         store32(out, _ENTRY_BYTES * column, packing)
         store32(out, _ENTRY_BYTES * column + 4, n_values)
         store32(out, _ENTRY_BYTES * column + 8, at)
         for i in range(n_values):
             row = i if packing == PLAIN else runs[i] if packing == RUNS else palette[i]
-            copy_bytes(out, at + i * size, records, row * record_bytes + offset, size)
+            copy_value(out, at + i * size, records, row * record_bytes + offset, size)
             if packing == RUNS:
                 store16(out, at + n_values * size + 2 * i, row)
         if packing == PALETTE:
@@ -81,7 +111,8 @@ def pack_records(records: Array, columns: Array) -> Array:
             for row in range(n_records):
                 at_bit = put_bits(out, at_bit, picks[row], bit_length(n_values - 1))
         at += least
-    return out[: at + _PADDING_BYTES]
+    store64(out, at, 0)
+    return at + _PADDING_BYTES
 
 
 @helper
@@ -92,7 +123,7 @@ def _entry(packed: Array, column: int) -> tuple[int, int, int]:
 
 @kernel
 def records_are_sound(packed: Array, n_records: int, columns: Array) -> bool:
-    """Whether ``unpack_record`` stays within bytes that came from outside."""
+    """Whether ``value_offset`` stays within bytes that came from outside."""
     if len(packed) < _ENTRY_BYTES * len(columns):
         return False
     for column in range(len(columns)):
@@ -106,23 +137,13 @@ def records_are_sound(packed: Array, n_records: int, columns: Array) -> bool:
 
 
 @helper
-def unpack_record(packed: Array, row: int, columns: Array, out: Array, out_at: int) -> None:
-    for column in range(len(columns)):
-        packing, n_values, at = _entry(packed, column)
-        offset, size = columns[column, 0], columns[column, 1]
-        picker, pick = at + n_values * size, row
-        if packing == PALETTE:
-            n_bits = bit_length(n_values - 1)
-            pick = min(peek_bits(packed, 8 * picker + row * n_bits) & (1 << n_bits) - 1, n_values - 1)
-        elif packing == RUNS:
-            pick = 0
-            while n_values > 1:
-                half = n_values >> 1
-                pick += half if load16(packed, picker + 2 * (pick + half)) <= row else 0
-                n_values -= half
-        if size == 4:
-            store32(out, out_at + offset, load32(packed, at + 4 * pick))
-        elif size == 8:
-            store64(out, out_at + offset, load64(packed, at + 8 * pick))
-        else:
-            copy_bytes(out, out_at + offset, packed, at + pick * size, size)
+def value_offset(packed: Array, row: int, column: int, size: int) -> tuple[int, bool]:
+    """Where a record's value lies, and whether it is that record's alone."""
+    packing, n_values, at = _entry(packed, column)
+    picker, pick = at + n_values * size, row
+    if packing == PALETTE:
+        n_bits = bit_length(n_values - 1)
+        pick = min(peek_bits(packed, 8 * picker + row * n_bits) & (1 << n_bits) - 1, n_values - 1)
+    elif packing == RUNS:
+        pick = last_at_most16(packed, picker, 2, n_values, row)
+    return at + pick * size, packing == PLAIN

@@ -1,17 +1,18 @@
-"""What a transition consists of."""
+"""What a step consists of, and which of its fields go to tracks and which to its record."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Spec
+from ..checks import whole_number
+from ..codecs.aqm.images import is_image
 
-Spec = tuple[tuple[int, ...], np.dtype[np.generic]]  # A shape and a dtype.
-
-
-MAX_STEP_BYTES = 1 << 28  # Of one stream's observation, or of every stream's record.
+MAX_STEP_BYTES = 1 << 28  # Of one stream's frames, or of every stream's record.
+NEXT = "next_"
+END = "\0end"  # The column that keeps ``ends``. No field's name starts with a NUL.
 
 
 def check_size(what: str, n_bytes: int) -> None:
@@ -19,42 +20,85 @@ def check_size(what: str, n_bytes: int) -> None:
         raise ValueError(f"{what} would take {n_bytes:,} bytes, but the limit is {MAX_STEP_BYTES:,}.")
 
 
-class Schema:
-    """Observations have *fields*, which go to tracks. All else is a *column* of a fixed-size record.
+class Field(NamedTuple):
+    """One entry of a step.
 
-    A record ends with a link for each field: where the transition's two stacks start on its track.
+    :param coded: whether a codec keeps it as frames. By default images and fields with a ``next_`` twin.
+    :param span: the range of an image's values, or 0 if they are labels, which no bound on error applies to.
+    :param bfloat16: whether its uint16 values are the bits of torch's bfloat16.
     """
 
-    def __init__(self, fields: Sequence[Spec], columns: Mapping[str, Spec]) -> None:
-        self.fields = list(fields)
-        self.field_bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in fields]
-        check_size("One observation", sum(self.field_bytes))
-        self.link_names = [f"link{field}" for field in range(len(fields))]
-        entries = [(name, dtype, shape) for name, (shape, dtype) in columns.items()]
-        entries += [(name, np.dtype(np.int32), (2,)) for name in self.link_names]
-        self.record = np.dtype(entries, align=True)
-        self._offsets = {name: entry[1] for name, entry in (self.record.fields or {}).items()}
-        self.columns = np.array([(at, self.record[name].itemsize) for name, at in self._offsets.items()], np.int64)
-        self.link_offsets = [self._offsets[name] for name in self.link_names]
+    shape: tuple[int, ...]
+    dtype: Any
+    coded: bool | None = None
+    span: float | None = None
+    bfloat16: bool = False
+
+    def normalised(self) -> "Field":
+        """With a tuple for its shape and numpy's own form of its dtype."""
+        if np.dtype(self.dtype).hasobject:
+            raise TypeError("A field cannot hold Python objects.")
+        shape = tuple(whole_number("Each length of a shape", length, least=0) for length in self.shape)
+        return self._replace(shape=shape, dtype=np.dtype(self.dtype))
+
+    @property
+    def spec(self) -> Spec:
+        return self.shape, self.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_image(self) -> bool:
+        return is_image(*self.spec) and not self.bfloat16
+
+
+class Schema:
+    """A *coded* field goes to a track, which its ``next_`` twin shares. Any other is a *column* of a record.
+
+    A record ends with a link for each coded field: where its stack and its twin's start on the track.
+
+    :param end_names: the fields that are not zero at an episode's last step. With None, a column is added for that.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], end_names: Sequence[str] | None) -> None:
+        self.fields, self.end_names = dict(fields), [END] if end_names is None else list(end_names)
+        self.bfloat16_names = [name for name, field in fields.items() if field.bfloat16]
+        self.twins: dict[str, str] = {}  # Of the coded fields that have one.
+        self.coded: list[str] = []
+        for name, field in sorted(fields.items(), key=lambda item: item[0].startswith(NEXT)):
+            if name in self.twins.values() or name in self.end_names or field.coded is False or not field.nbytes:
+                continue
+            if NEXT + name in fields and fields[NEXT + name].spec == field.spec:
+                self.twins[name] = NEXT + name
+            if field.coded or field.is_image or name in self.twins:
+                self.coded.append(name)
+        self.coded_specs = [fields[name].spec for name in self.coded]
+        self.coded_bytes = [fields[name].nbytes for name in self.coded]
+        check_size("One observation", sum(self.coded_bytes))
+
+        on_tracks = {*self.coded, *self.twins.values()}
+        specs = {name: field.spec for name, field in fields.items() if name not in on_tracks}
+        check_size("The other fields of one step", sum(fields[name].nbytes for name in specs))
+        self.column_fields = list(specs)
+        if end_names is None:
+            specs[END] = (), np.dtype(bool)
+        self.link_names = [f"\0link{number}" for number in range(len(self.coded))]
+        self.column_specs = specs | dict.fromkeys(self.link_names, ((2,), np.dtype(np.int32)))
+        self.column_numbers = {name: number for number, name in enumerate(self.column_specs)}
+        self.record = np.dtype([(name, dtype, shape) for name, (shape, dtype) in self.column_specs.items()], align=True)
+        # For kernels: each column's offset in a record and its size, in bytes.
+        entries = (self.record.fields or {}).values()
+        self.columns = np.array([(entry[1], entry[0].itemsize) for entry in entries], np.int64).reshape(-1, 2)
+        if missing := [name for name in self.end_names if name not in specs]:
+            raise ValueError(f"end_fields names {missing[0]!r}, but the small fields are {self.column_fields}.")
+        self.end_columns = np.array([self.column_numbers[name] for name in self.end_names], np.int64)
+
+    def coded_number(self, name: str) -> int:
+        """Of a coded field or its twin."""
+        return self.coded.index(name if name in self.coded else name.removeprefix(NEXT))
 
     def structured(self, records: Array) -> Array:
         """A view of uint8 (n, record bytes) that is indexed by column name."""
         return np.frombuffer(records, self.record)
-
-
-class Staging:
-    """The records of the step that is being added, one for each stream, and views of their links."""
-
-    def __init__(self, schema: Schema, n_streams: int) -> None:
-        check_size("The actions or labels of one step", n_streams * schema.record.itemsize)
-        self.records = np.zeros((n_streams, schema.record.itemsize), np.uint8)
-        columns = schema.structured(self.records)
-        self._columns = {name: columns[name] for name in schema.record.names or ()}
-        self.links = [columns[name] for name in schema.link_names]
-
-    def fill(self, columns: Mapping[str, Any]) -> None:
-        for name, values in columns.items():
-            try:
-                self._columns[name][...] = values
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Cannot store these {name}: {error}.") from error

@@ -6,6 +6,10 @@ from ..arrays import Array
 from ..kernels.jit import helper, kernel, routine
 from ..kernels.memory import copy_bytes, load8, load32, same_bytes, store8, store32
 
+Order = tuple[int, int, int, int, int]  # Of a stack in memory: channels, itemsize, outer, depth and frame bytes.
+# Columns of each stream's counts. The last is the ``channels`` of its newest stack, or 0 if it has none.
+N_FRAMES, N_STEPS, LAST_CHANNELS = range(3)
+
 
 @helper
 def _transpose_bytes(target: Array, at: int, source: Array, source_at: int, n_rows: int, n_columns: int) -> None:
@@ -54,18 +58,9 @@ def _transpose(target: Array, at: int, source: Array, source_at: int, n_rows: in
 
 
 @routine
-def _split(
-    target: Array,
-    at: int,
-    source: Array,
-    start: int,
-    size: int,
-    channels: int,
-    itemsize: int,
-    outer: int,
-    depth: int,
-    spare: Array,
-) -> None:
+def _split(target: Array, at: int, source: Array, start: int, order: Order, spare: Array) -> None:
+    channels, itemsize, outer, depth, frame_bytes = order
+    size = depth * frame_bytes
     if channels > 1:
         into, into_at = (target, at) if outer == 1 else (spare, 0)
         _transpose(into, into_at, source, start, size // (channels * itemsize), channels, itemsize)
@@ -75,75 +70,94 @@ def _split(
 
 
 @helper
-def _take_newest_of_four(frames: Array, at: int, before: Array, after: Array, start: int, n_pixels: int) -> bool:
+def _take_newest_of_four(
+    frames: Array, at: int, before: Array, before_at: int, after: Array, start: int, n_pixels: int
+) -> bool:
     """Copy each pixel's last byte, of four. Return whether the others have only moved on by one."""
     differences = np.uint32(0)
     for pixel in range(n_pixels):
-        old, new = load32(before, start + 4 * pixel), load32(after, start + 4 * pixel)
+        old, new = load32(before, before_at + 4 * pixel), load32(after, start + 4 * pixel)
         differences = np.uint32(differences | (old >> 8 ^ new & 0xFFFFFF))
         store8(frames, at + pixel, new >> 24)
     return bool(differences == 0)
 
 
+@routine
+def _push(
+    frames: Array, at: int, last: Array, last_at: int, follows: bool, new: Array, start: int, order: Order, spare: Array
+) -> int:
+    """Put the frames of a new stack that the last does not hold into ``frames``, and return their number.
+
+    :param follows: whether the last stack is on the track, and has the new one's order in memory.
+    """
+    channels, itemsize, outer, depth, frame_bytes = order
+    size = depth * frame_bytes
+    if depth == 1 or not follows:
+        slides = False
+    elif channels == outer == 1:
+        slides = same_bytes(last, last_at + frame_bytes, new, start, size - frame_bytes)
+        copy_bytes(frames, at, new, start + size - frame_bytes, frame_bytes)
+    elif depth == 4 and itemsize == 1 and ((channels, outer) == (4, 1) or (channels, outer) == (1, frame_bytes)):
+        slides = _take_newest_of_four(frames, at, last, last_at, new, start, frame_bytes)
+    else:
+        _split(spare, size, last, last_at, order, spare)
+        _split(frames, at, new, start, order, spare)
+        slides = same_bytes(spare, size + frame_bytes, frames, at, size - frame_bytes)
+        copy_bytes(frames, at, frames, at + size - frame_bytes, frame_bytes)
+    if slides:
+        return 1
+    _split(frames, at, new, start, order, spare)
+    return depth
+
+
 @kernel
 def share_frames(
-    before: Array,
-    after: Array,
+    stacks: Array,
+    next_stacks: Array,
     channels: int,
     itemsize: int,
     outer: int,
+    streams: Array,
     last: Array,
-    resumes: bool,
-    n_frames: Array,
-    step: int,
+    counts: Array,
     links: Array,
     frames: Array,
-    streams: Array,
+    frame_streams: Array,
 ) -> tuple[int, int]:
-    """List the frames of one step of all streams that their tracks do not hold yet.
+    """List the frames of one step of some streams that their tracks do not hold yet.
 
-    :param before: the observations as flat uint8, and ``after`` the next ones. In memory the first
-        axis of an observation comes last if ``channels``, its length, is over 1.
+    :param stacks: the observations as flat uint8, and ``next_stacks`` the next ones, or nothing. In memory the
+        first axis of an observation comes last if ``channels``, its length, is over 1.
     :param outer: how many items of an observation come before its stacking axis.
-    :param last: (streams, depth, frame bytes). It takes ``after``, and holds the last step's if ``resumes``.
-    :param n_frames: the length of each stream's track. Updated.
-    :param links: receives, for each stream, where its two stacks start on the track, less ``step``.
-    :param frames: receives the new frames, and ``streams`` whose they are.
-    :return: the number of new frames, and of streams whose two stacks differ yet share no frame.
+    :param last: (all streams, depth, frame bytes), each stream's newest stack. Updated, as is ``counts``.
+    :param links: receives, for each step, where its two stacks start on the track, less its offset in the segment.
+    :param frames: receives the new frames, and ``frame_streams`` whose they are.
+    :return: the number of new frames, and of steps whose stack differs from the one before yet shares no frame.
     """
-    n_streams, depth, frame_bytes = last.shape
-    size = depth * frame_bytes
-    spare, frames = np.empty(2 * size, np.uint8), frames.reshape(-1)
+    _, depth, frame_bytes = last.shape
+    size, order = depth * frame_bytes, (channels, itemsize, outer, depth, frame_bytes)
+    spare, frames, last = np.empty(2 * size, np.uint8), frames.reshape(-1), last.reshape(-1)
     count = misses = 0
-    for stream in range(n_streams):
-        start, first_count = stream * size, count
-        if not (resumes and same_bytes(before, start, last, start, size)):
-            _split(frames, count * frame_bytes, before, start, size, channels, itemsize, outer, depth, spare)
-            count += depth
-        copy_bytes(last, start, after, start, size)
-        links[stream, 0] = n_frames[stream] + count - first_count - depth - step
-
-        at = count * frame_bytes
-        if depth == 1:
-            slides = False
-        elif channels == outer == 1:
-            slides = same_bytes(before, start + frame_bytes, after, start, size - frame_bytes)
-            copy_bytes(frames, at, after, start + size - frame_bytes, frame_bytes)
-        elif depth == 4 and itemsize == 1 and ((channels, outer) == (4, 1) or (channels, outer) == (1, frame_bytes)):
-            slides = _take_newest_of_four(frames, at, before, after, start, frame_bytes)
-        else:
-            _split(spare, size, before, start, size, channels, itemsize, outer, depth, spare)
-            _split(frames, at, after, start, size, channels, itemsize, outer, depth, spare)
-            slides = same_bytes(spare, size + frame_bytes, frames, at, size - frame_bytes)
-            copy_bytes(frames, at, frames, at + size - frame_bytes, frame_bytes)
-        if not slides:
-            _split(frames, at, after, start, size, channels, itemsize, outer, depth, spare)
-            misses += not same_bytes(before, start, after, start, size)
-        count += 1 if slides else depth
-        for i in range(first_count, count):
-            streams[i] = stream
-        n_frames[stream] += count - first_count
-        links[stream, 1] = n_frames[stream] - depth - step
+    for i in range(len(streams)):
+        stream, start, first_count = streams[i], i * size, count
+        newest, follows, newest_at = stacks, counts[stream, LAST_CHANNELS] == channels, stream * size
+        if not (follows and same_bytes(stacks, start, last, newest_at, size)):
+            n_new = _push(frames, count * frame_bytes, last, newest_at, follows, stacks, start, order, spare)
+            count += n_new
+            misses += follows and n_new == depth and len(next_stacks) == 0
+        first_link = counts[stream, N_FRAMES] - first_count - depth - counts[stream, N_STEPS]
+        links[i, 0] = first_link + count
+        if len(next_stacks):
+            n_new = _push(frames, count * frame_bytes, stacks, start, True, next_stacks, start, order, spare)
+            count += n_new
+            misses += n_new == depth and not same_bytes(stacks, start, next_stacks, start, size)
+            newest, links[i, 1] = next_stacks, first_link + count
+        copy_bytes(last, newest_at, newest, start, size)
+        for frame in range(first_count, count):
+            frame_streams[frame] = stream
+        counts[stream, N_FRAMES] += count - first_count
+        counts[stream, N_STEPS] += 1
+        counts[stream, LAST_CHANNELS] = channels
     return count, misses
 
 

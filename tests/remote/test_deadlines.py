@@ -15,8 +15,8 @@ from .world import SPACES, learn_beside, learn_until, listening, model, send, se
 
 
 def decoders(buffer):
-    formats = buffer._store.shelf.live_frames
-    return [each.decoder for each in formats if isinstance(each.decoder, ProgressiveDecoder)]
+    formats = buffer.replay.pages.live_frames
+    return [each.codec for each in formats if isinstance(each.codec, ProgressiveDecoder)]
 
 
 def test_with_room_every_clip_is_exact():
@@ -100,4 +100,4 @@ def test_progressive_codes_of_every_version_survive_a_restart(squeezed, tmp_path
     assert len(decoders(loaded)) == len(decoders(buffer)) >= 2
     assert np.array_equal(loaded.next_observations[: buffer.size()], buffer.next_observations[: buffer.size()])
     with listening(model=agent) as learner:
-        assert learner._fitter.codec.format.decoder in decoders(loaded)
+        assert learner._fitter.codec.format.codec in decoders(loaded)

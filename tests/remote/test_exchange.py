@@ -1,9 +1,11 @@
 """Actors without a deadline: everything arrives, exactly and once."""
 
+import asyncio
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.logger import configure
 
 from benchmarks.link import ShapedLink
@@ -20,6 +23,7 @@ from compressed_replay.remote import Actor, Learner, Uplink
 from ..streams import ACTIONS, ATARI, assert_identical, atari, fill, synthetic, twins
 from .world import (
     ACTOR_STRIDE,
+    EPISODE,
     SPACES,
     Ticker,
     learn_beside,
@@ -222,3 +226,59 @@ def test_bad_settings_are_named():
         listening(address=learner.address)
     with pytest.raises(ConnectionError, match="No learner at"):
         sending(learner.address, range(5), patience=0.2)()
+
+
+def test_a_buffer_that_heeds_no_time_limits_takes_them_as_ends():
+    with listening(model=model(replay_buffer_kwargs={"handle_timeout_termination": False})) as learner:
+        learn_beside(learner, sending(learner.address, range(1, 200), clip_steps=50))
+    batch = learner.model.replay_buffer._get_samples(np.arange(199))
+    assert batch.dones[:, 0].tolist() == [tick % EPISODE == 0 for tick in range(1, 200)]
+
+
+def test_callbacks_see_each_transition_and_can_stop_after_some_episodes():
+    seen = []
+
+    class Noting(StopTrainingOnMaxEpisodes):
+        def _on_step(self):
+            seen.append(tuple(self.locals[name][0] for name in ("rewards", "actions", "dones")))
+            return super()._on_step()
+
+    with listening() as learner:
+        threading.Thread(target=sending(learner.address, range(1, 200), clip_steps=50), daemon=True).start()
+        learner.learn(10**6, Noting(3))
+    assert seen == [(tick, tick % 3, tick % EPISODE == 0) for tick in range(1, 3 * EPISODE + 1)]
+
+
+def test_a_learner_refuses_a_buffer_whose_add_it_would_bypass():
+    class Clipping(CompressedReplayBuffer):
+        def add(self, *transition):
+            super().add(*transition[:3], np.sign(transition[3]), *transition[4:])
+
+    with pytest.raises(TypeError, match="never be called"):
+        Learner(DQN("MlpPolicy", Ticker(), replay_buffer_class=Clipping), "127.0.0.1:0")
+
+
+def test_it_works_where_uvloop_is_installed():
+    uvloop = pytest.importorskip("uvloop")
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+    try:
+        with listening() as learner:
+            learn_beside(learner, sending(learner.address, range(1, 100)))
+    finally:
+        asyncio.set_event_loop_policy(None)
+    assert stored_ticks(learner.model.replay_buffer) == list(range(1, 100))
+
+
+@pytest.mark.parametrize("error", [AssertionError, OSError, SystemExit, asyncio.CancelledError])
+@pytest.mark.parametrize(
+    "where", ["_Connection.connection_made", "_Connection.on_room", "Client.offer", "Client._visit"]
+)
+def test_no_failure_of_the_network_thread_leaves_an_actor_waiting(where, error, monkeypatch):
+    def fail(*_):
+        raise error("on purpose")
+
+    monkeypatch.setattr(f"compressed_replay.remote.client.{where}", fail)
+    monkeypatch.setattr("compressed_replay.remote.network_thread._GRACE_SECONDS", 0.1)
+    with listening() as learner, ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(sending(learner.address, range(1, 600), clip_steps=10, patience=1))
+        assert isinstance(outcome.exception(timeout=30), error)

@@ -24,7 +24,7 @@ HELLO = framed(Kind.HELLO, pack_json(**Terms(*SPACES, None, "").described(), nam
 def exact(count=1, **columns):
     encoder, (clip, *_) = ExactEncoder(SCHEMA), some_clips()
     for name, value in columns.items():
-        SCHEMA.structured(clip.records)[name][0] = value
+        SCHEMA.structured(clip.records)[SCHEMA.link_names[0] if name == "link0" else name][0] = value
     return b"".join(framed(Kind.EXACT, NUMBER.pack(1) + encoder.encode(clip)) for _ in range(count))
 
 

@@ -10,15 +10,15 @@ import zstandard
 
 from benchmarks.wire import exact_bytes
 from compressed_replay import CompressedReplayBuffer, DamagedError, ProgressiveCodec
-from compressed_replay.codecs.base import parsing
+from compressed_replay.checks import parsing
 from compressed_replay.remote import layers, protocol, weights
 from compressed_replay.remote.channel import Window
+from compressed_replay.remote.cutter import Cutter
 from compressed_replay.remote.exact import ExactDecoder, ExactEncoder
 from compressed_replay.remote.intake import Intake
 from compressed_replay.remote.report import Report
 from compressed_replay.sb3.signature import Signature
-from compressed_replay.storage.cutter import Cutter
-from compressed_replay.storage.segment import Format
+from compressed_replay.storage.pages import Format
 from experiments.rivals import zstd_bytes
 
 from ..streams import recording
@@ -33,7 +33,7 @@ def some_clips(n_steps=120):
 
     class Link:
         def add(self, obs, next_obs, *rest):
-            clips.extend(cutter.add(SIGNATURE.pairs(obs, next_obs), SIGNATURE.columns(*rest)))
+            clips.extend(cutter.add(SIGNATURE.step(obs, next_obs, *rest)))
 
     send(Link(), range(1, n_steps + 1))
     return clips

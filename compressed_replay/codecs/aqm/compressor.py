@@ -53,7 +53,7 @@ class Compressor:
         table = trainer.live_table or Table(trainer.bake(levels))
         return PatchDecoder.untuned(self.geometry, background, table, np.array(grids, np.int64), n_words)
 
-    def compress(self, decoder: PatchDecoder, frames: Array) -> bytes | None:
+    def compress(self, decoder: PatchDecoder, frames: Array) -> Array | None:
         """A track of uint8 (n, frame bytes), or None if one would not be good enough.
 
         Whatever the encoder believes, the track is decoded and every frame checked.
@@ -68,7 +68,7 @@ class Compressor:
                 return None
         return coded[0]
 
-    def _code(self, decoder: PatchDecoder, frames: Array) -> tuple[bytes, Usage]:
+    def _code(self, decoder: PatchDecoder, frames: Array) -> tuple[Array, Usage]:
         images = self.geometry.images(frames)
         if not self.criterion.distortion:
             return decoder.write(images, np.full(len(images), decoder.grids[:, patches.N_BOOKS].argmax()))
@@ -132,11 +132,12 @@ class Compressor:
 
 def trial_of(frames: Array) -> Array:
     """A few runs of consecutive frames from all over ``frames``, to compare decoders on."""
-    count = min(max(_TRIAL_BYTES // frames.shape[1], 16), 256)
+    count = min(max(_TRIAL_BYTES // frames.shape[1], 2), 256)
     if len(frames) <= count:
         return frames
-    starts = np.linspace(0, len(frames) - count // 4, 4).astype(int)
-    return frames[(starts[:, None] + np.arange(count // 4)).ravel()]
+    run = max(count // 4, 2)
+    starts = np.linspace(0, len(frames) - run, count // run).astype(int)
+    return frames[(starts[:, None] + np.arange(run)).ravel()]
 
 
 def geometry_for(

@@ -9,9 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import checked, require
 from ...kernels import prefix, tracks
-from ..base import Decoder, State, Track, checked, empty_tracks, require, trimmed
+from ..base import Codec, Track, empty_tracks, finished_sizes
+from ..layout import Layout
 from . import patches
 from .images import Geometry
 from .patch_decoder import read_patches
@@ -37,13 +39,14 @@ class Usage:
 
 
 @dataclass(eq=False)
-class PatchDecoder(Decoder):
+class PatchDecoder(Codec):
     """Reads frames at the neural levels with integer tables: no network runs when sampling.
 
     :param grids: as in ``patches.py``. A level with no codebooks cannot be written.
     """
 
     kind = "patches"
+    exact = False
     geometry: Geometry
     background: Array
     table: Table
@@ -69,7 +72,7 @@ class PatchDecoder(Decoder):
         symbols[patches.WORD_TABLE, :32] = np.bincount(_plain_bits(len(by_rank)), by_rank + 0.25, minlength=32)
         return replace(self, ranking=ranking, code_tables=np.stack([prefix.learn_table(row) for row in symbols]))
 
-    def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
+    def read(self, requests: Array, out: Array) -> None:
         if self.background.dtype == np.uint8:
             self._read_images(requests, out)
             return
@@ -83,7 +86,7 @@ class PatchDecoder(Decoder):
         arrays = self.background, self.table.pixels, self.grids, self.ranking, self.code_tables
         require(read_patches(requests, out, *arrays), "patch codes are invalid")
 
-    def write(self, images: Array, levels: Array, proposals: Array = _NO_PROPOSALS) -> tuple[bytes, Usage]:
+    def write(self, images: Array, levels: Array, proposals: Array = _NO_PROPOSALS) -> tuple[Array, Usage]:
         """A track of images; see ``write_patches``."""
         codes = np.stack([prefix.codes_of(table) for table in self.code_tables])
         ranks = np.argsort(self.ranking, axis=2)
@@ -94,9 +97,12 @@ class PatchDecoder(Decoder):
         arrays = self.background, self.table.pixels, self.grids, ranks, codes
         size = images.size // 8 + (1 << 16)
         while True:
-            track, usage = empty_tracks(1, size)[0], Usage(np.zeros_like(codes), np.zeros(ranks.shape, np.int64))
-            if write_patches(track, images, levels, proposals, *search, *arrays, usage.symbols, usage.words):
-                return trimmed(track), usage
+            room, usage = empty_tracks(1, size), Usage(np.zeros_like(codes), np.zeros(ranks.shape, np.int64))
+            if write_patches(room[0], images, levels, proposals, *search, *arrays, usage.symbols, usage.words):
+                sizes = finished_sizes(room)
+                track = np.empty(sizes[0], np.uint8)
+                tracks.copy_tracks(room, np.arange(1), sizes, track)
+                return track, usage
             size *= 8
 
     def words(self, level: int) -> Array:
@@ -122,8 +128,8 @@ class PatchDecoder(Decoder):
         }
 
     @classmethod
-    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
-        geometry = Geometry(shape, dtype, float(state["unit"]))
+    def from_state(cls, layout: Layout, state: State) -> Self:
+        geometry = Geometry(layout.frame_shape, layout.dtype, float(state["unit"]))
         grids = checked(state["grids"], np.int64, None, 5)
         self = cls(
             geometry,
@@ -153,3 +159,7 @@ class PatchDecoder(Decoder):
 def _plain_bits(n_values: int) -> Array:
     """For each value, the number of plain bits in its code, which is also its symbol."""
     return np.frexp(np.arange(1, n_values + 1))[1] - 1
+
+
+def patch_decoder_of(codec: Codec) -> PatchDecoder | None:
+    return codec if isinstance(codec, PatchDecoder) else None

@@ -26,6 +26,12 @@ def planes_of(shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
     return planes, lengths[-2], lengths[-1], channels
 
 
+def is_image(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Whether observations are images, or could be stacks of them."""
+    frames = [shape, *(shape[:axis] + shape[axis + 1 :] for axis in range(len(shape)))]
+    return dtype.kind in "uif" and any(map(planes_of, frames))
+
+
 @dataclass(frozen=True)
 class Geometry:
     """Converts between frames' bytes and images of (planes, height, width x channels).

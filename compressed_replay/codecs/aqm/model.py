@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...arrays import Array
-from ..base import State, checked
+from ...arrays import Array, State
+from ...checks import checked
 from .config import Config
 
 _HIDDEN = 32
@@ -78,7 +78,7 @@ class Model:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
-    def to(self, device: torch.device) -> None:
+    def to(self, device: torch.device | str) -> None:
         self._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
 
     def _networks(self, weights: Tensor) -> list[list[Tensor]]:

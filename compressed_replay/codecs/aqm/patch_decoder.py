@@ -5,7 +5,7 @@ import numpy as np
 from ...arrays import Array
 from ...kernels import tracks
 from ...kernels.jit import helper, kernel
-from ...kernels.memory import bytes_at, clear_bytes, copy_bytes, load64
+from ...kernels.memory import clear_bytes, copy_bytes, load64
 from ...kernels.prefix import get, peek_bits
 from . import patches
 
@@ -91,8 +91,7 @@ def read_patches(
     next_frame = group_end = at_bit = level = 0
     pixels = list_pixels(len(canvas), patches.grid_of(grids, level))
     for row in range(len(requests)):
-        address, first = requests[row, tracks.ADDRESS], requests[row, tracks.FIRST]
-        track = bytes_at(address, tracks.track_size(address))
+        track, first = tracks.track_of(requests, row), requests[row, tracks.FIRST]
         n_copied = tracks.begin_request(requests, row, track, out)
         if n_copied < 0:
             return False

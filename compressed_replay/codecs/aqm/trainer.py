@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 
-from ...arrays import Array
-from ..base import State, checked, require
+from ...arrays import Array, State
+from ...checks import checked, require
 from .config import Config
 from .decoder import Table
 from .images import MAX_VALUE, Geometry, residuals
@@ -96,7 +96,7 @@ class Trainer:
         return self._nested(cut[len(cut) > 1 :].reshape(-1, cut.shape[-1])[chosen])
 
     @_private
-    def learn(self, new: tuple[Array, Array], replayed: tuple[Array, Array] | None, device: torch.device) -> None:
+    def learn(self, new: tuple[Array, Array], replayed: tuple[Array, Array] | None, device: torch.device | str) -> None:
         """Update once on new images and replayed ones, each given with its background."""
         batches = [self._pick(*source) for source in (new, replayed) if source]
         self._model.to(device)

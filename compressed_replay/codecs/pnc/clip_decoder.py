@@ -153,7 +153,7 @@ def read_clips(
     units = np.zeros(dense.n_units(layers), np.float32)
     start = end = following = n_channels = offset = size = 0  # Of the open clip, whose next frame is ``following``.
     for row in range(len(requests)):
-        track = bytes_at(requests[row, tracks.ADDRESS], tracks.track_size(requests[row, tracks.ADDRESS]))
+        track = tracks.track_of(requests, row)
         n_shared = tracks.begin_request(requests, row, track, out)
         if n_shared < 0:
             return False
@@ -186,11 +186,8 @@ def read_clips(
 @helper
 def _find_clip(track: Array, frame: int) -> tuple[int, int, int, int]:
     """The first frame of the clip that holds ``frame``, the next clip's, its offset and its size (0 if damaged)."""
-    low, high = 0, load64(track, tracks.N_GROUPS)
-    while high - low > 1:
-        middle = low + high >> 1
-        low, high = (middle, high) if tracks.group_entry(track, middle)[0] <= frame else (low, middle)
-    (start, offset), (end, limit) = tracks.group_entry(track, low), tracks.group_entry(track, low + 1)
+    group = tracks.find_group(track, frame)
+    (start, offset), (end, limit) = tracks.group_entry(track, group), tracks.group_entry(track, group + 1)
     sound = start <= frame < end and offset <= limit <= tracks.end_byte(track)
     return start, end, offset, limit - offset if sound else 0
 

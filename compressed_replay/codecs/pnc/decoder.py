@@ -3,13 +3,15 @@
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import checked, parsing, require
 from ...kernels import tracks
-from ..base import Decoder, State, Track, checked, parsing, require
+from ..base import Codec, Track
+from ..layout import Layout
 from .clip_decoder import read_clips, streams_are_sound
 from .encoder import ProgressiveEncoder, as_array, outline
 from .network import Network
@@ -17,19 +19,20 @@ from .network import Network
 MAX_LOG_PRICE = 12.0
 
 
-class ProgressiveDecoder(Decoder):
+class ProgressiveDecoder(Codec):
     """Reads tracks in which each group is a clip as it was received. Immutable.
 
     :param log_prices: float32 (features,): what training charged for a bit. A later fit goes on from them.
     """
 
     kind = "progressive"
+    exact = False
 
     def __init__(self, encoder: ProgressiveEncoder, network: Network, log_prices: Array) -> None:
         self.encoder, self.network, self.log_prices = encoder, network, log_prices
         self.frame_bytes = encoder.grid.frame_bytes
 
-    def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
+    def read(self, requests: Array, out: Array) -> None:
         encoder = self.encoder
         arrays = encoder.words.background, encoder.grid.strips, encoder.words.table, self.network.layers, encoder.tables
         require(read_clips(requests, out, *arrays), "a track of clips is invalid")
@@ -41,6 +44,9 @@ class ProgressiveDecoder(Decoder):
         sound = streams_are_sound(as_array(data), self.encoder.grid.n_cells, self.encoder.tables)
         require(sound, "a clip's channel is cut or invalid")
         return outline(data)[0]
+
+    def frames_by_level(self, track: Track) -> Sequence[int]:
+        return ()
 
     def sizes(self) -> Counter[str]:
         return Counter(model=self.encoder.nbytes + self.network.nbytes)
@@ -59,10 +65,10 @@ class ProgressiveDecoder(Decoder):
         return cls(encoder, network, log_prices)
 
     @classmethod
-    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
+    def from_state(cls, layout: Layout, state: State) -> Self:
         self = cls.restored(state)
-        sides = [[length for length in each if length != 1] for each in (shape, self.encoder.frame_shape)]
-        require(dtype == np.uint8 and sides[0] == sides[1], "a progressive codec does not fit the frames")
+        sides = [[length for length in each if length != 1] for each in (layout.frame_shape, self.encoder.frame_shape)]
+        require(layout.dtype == np.uint8 and sides[0] == sides[1], "a progressive codec does not fit the frames")
         return self
 
 
@@ -75,3 +81,7 @@ def track_of(clips: Sequence[bytes]) -> bytes:
     size = offset + tracks.PADDING_BYTES + tracks.GROUP_BYTES * len(groups)
     header = struct.pack("<4q", size, n_frames, len(groups), 8 * offset)
     return b"".join([header, *clips, bytes(tracks.PADDING_BYTES), *reversed(groups)])
+
+
+def progressive_decoder_of(codec: Any) -> ProgressiveDecoder | None:
+    return codec if isinstance(codec, ProgressiveDecoder) else None

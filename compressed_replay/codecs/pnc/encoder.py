@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import DamagedError, checked, parsing, require
 from ...kernels import rans
-from ..base import DamagedError, State, checked, parsing, require
 from . import clip_encoder, clips
 from .network import Network, from_8_bits, to_8_bits
 from .words import Words

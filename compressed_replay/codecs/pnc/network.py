@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import checked, require
 from ...kernels.dense import LANES, Layers
-from ..base import State, checked, require
 
 _MAX_LAYERS = 8
 _MAX_WEIGHT = 1e6  # Far beyond what training gives.

@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import checked, require
 from ...kernels.rans import N_SYMBOLS
-from ..base import State, checked, require
 from .grid import Grid
 
 _MAX_PATCHES, _MAX_CANDIDATES = 1024, 256  # Of one cell, when its words are chosen.

@@ -1,6 +1,5 @@
 """Level 0: an exact codebook of tiles and phrases, learned while frames are written."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, State
+from ...checks import checked, require
 from ...kernels import prefix
-from ..base import Decoder, State, Track, Writer, checked, require
+from ..base import Codec, CodecFullError, Writer
+from ..layout import Layout
 from . import encoder, hash_table
 from . import strokes as tiles
 from .decoder import read_tiles
@@ -19,13 +20,6 @@ _MAX_VERSIONS = 1 << tiles.VERSION_BITS
 _SLOT_BYTES = 6  # A filed key's share of the hash table, at its mean load.
 _WORD = np.dtype([("tile", "<u8"), ("home", "<u2")])
 _TABLES_BYTES = 2 * tiles.N_TABLES * prefix.TABLE_SIZE
-
-Extent = tuple[int, int, int]  # The numbers of words, anchors and sets of tables.
-EMPTY: Extent = (1, 1, 0)
-
-
-class CodebookFullError(Exception):
-    """A codebook cannot take a frame's new words."""
 
 
 @dataclass
@@ -38,10 +32,12 @@ class _Learner:
     codes: Array
 
 
-class Codebook(Decoder):
+class Codebook(Codec):
     """One generation of words, anchor frames and Huffman tables. All three only ever grow."""
 
     kind = "tiles"
+    learns = True
+    wire_number = 3
 
     def __init__(self, frame_bytes: int, row_bytes: int) -> None:
         self.frame_bytes = frame_bytes
@@ -52,25 +48,30 @@ class Codebook(Decoder):
         self.tables = np.zeros((0, tiles.N_TABLES, prefix.TABLE_SIZE), np.uint16)
         self.counters = np.zeros(encoder.N_COUNTERS, np.int64)
         self.counters[[encoder.N_WORDS, encoder.N_ANCHORS]] = 1
-        self.n_written = 0  # Frames, to tell how much of what it served is gone,
-        self.track_bytes = 0  # and the bytes of their finished tracks.
+        self._shared_extent = self._extent()
         symbols = np.zeros((tiles.N_TABLES, prefix.N_SYMBOLS), np.int32)
         self.learner: _Learner | None = _Learner(np.zeros(256, np.uint32), np.zeros(512, np.uint16), symbols, symbols)
 
-    def read(self, requests: Array, segment_tracks: Sequence[Track], out: Array) -> None:
+    def read(self, requests: Array, out: Array) -> None:
         require(read_tiles(requests, out, self.tape, self.anchors, self.tables, self.pitch), "tile codes are invalid")
 
-    def writer(self, n_streams: int) -> Writer:
+    @classmethod
+    def choices(cls, layout: Layout) -> list[Self]:
+        return [cls(layout.frame_bytes, layout.row_bytes)]
+
+    @property
+    def writable(self) -> bool:
+        return self.learner is not None
+
+    def writer(self, n_streams: int) -> "_TileWriter":
         assert self.learner is not None
         return _TileWriter(self, self.learner, n_streams)
 
     def seal(self) -> None:
-        """Give up learning, and the memory that it needs."""
         self.learner = None
         self.tape = self._used_tape().copy()
 
     def take_new_bytes(self) -> int:
-        """What it has grown by since the last call, free room aside."""
         n_words, n_filed, taken = self.counters[[encoder.N_WORDS, encoder.N_FILED, encoder.BYTES_TAKEN]].tolist()
         used = tiles.WORD_BYTES * n_words + _SLOT_BYTES * n_filed + self.anchors.nbytes
         self.counters[encoder.BYTES_TAKEN] = used
@@ -93,7 +94,7 @@ class Codebook(Decoder):
         wanted, n_words = int(self.counters[encoder.WANTED]), int(self.counters[encoder.N_WORDS])
         if lacking == encoder.NEEDS_TAPE:
             if wanted > encoder.MAX_WORDS:
-                raise CodebookFullError
+                raise CodecFullError
             self._resize_tape(min(wanted + wanted // 32 + 256, encoder.MAX_WORDS))
         elif lacking == encoder.NEEDS_INDEX:
             learner.index = hash_table.rehashed(
@@ -112,7 +113,7 @@ class Codebook(Decoder):
 
     def _relearn_tables(self, learner: _Learner) -> None:
         if len(self.tables) == _MAX_VERSIONS:
-            raise CodebookFullError
+            raise CodecFullError
         n_coded = int(self.counters[encoder.N_CODED])
         self.tables = np.concatenate([self.tables, [[prefix.learn_table(counts) for counts in learner.counts]]])
         learner.codes = np.stack([prefix.codes_of(table) for table in self.tables[-1]])
@@ -124,22 +125,22 @@ class Codebook(Decoder):
         self.counters[encoder.VERSION] = len(self.tables) - 1
         self.counters[encoder.RELEARN_AT] = n_coded + min(max(n_coded, min(7 * n_coded, 1 << 16), 1024), 1 << 25)
 
-    @property
-    def extent(self) -> Extent:
+    def _extent(self) -> tuple[int, int, int]:
+        """The numbers of words, anchors and sets of tables."""
         return int(self.counters[encoder.N_WORDS]), int(self.counters[encoder.N_ANCHORS]), len(self.tables)
 
-    def growth(self, since: Extent) -> list[bytes]:
-        """The tiles, homes, anchors and tables added since it had an earlier extent, laid out to compress well."""
-        (n_words, n_anchors, n_tables), now = since, self.extent
+    def take_growth(self) -> list[bytes]:
+        """The new tiles, their homes, the new anchors and the new tables, laid out to compress well."""
+        (n_words, n_anchors, n_tables), now = self._shared_extent, self._extent()
+        self._shared_extent = now
         words = self._used_tape().view(_WORD)[n_words:]
         steps = np.diff(words["home"], prepend=np.uint16(0)).view(np.uint8).reshape(-1, 2).T
         parts = words["tile"], steps, self.anchors[n_anchors : now[1]], self.tables[n_tables:]
         return [part.tobytes() for part in parts]
 
     def grow(self, growth: Sequence[bytes]) -> None:
-        """Follow another codebook by its ``growth``, which may come from anywhere. Others may read meanwhile."""
         new_tiles, steps, anchors, tables = (np.frombuffer(part, np.uint8) for part in growth)
-        n_words, n_anchors, n_tables = self.extent
+        n_words, n_anchors, n_tables = self._extent()
         count, anchor_bytes = len(new_tiles) // 8, self.anchors.shape[1]
         more_anchors, more_tables = len(anchors) // anchor_bytes, len(tables) // _TABLES_BYTES
         sizes = [8 * count, 2 * count, more_anchors * anchor_bytes, more_tables * _TABLES_BYTES]
@@ -157,14 +158,13 @@ class Codebook(Decoder):
             self.tables = np.concatenate([self.tables, tables.view("<u2").reshape(-1, *self.tables.shape[1:])])
         self.counters[[encoder.N_WORDS, encoder.N_ANCHORS]] += count, more_anchors
 
-    def encode(self, frames: Array) -> bytes:
-        """A track that is smaller than a writer's, since it is meant to be read only from its start."""
-        assert self.learner is not None
-        writer, streams = _TileWriter(self, self.learner, 1), np.zeros(len(frames), np.int64)
+    def encode(self, frames: Array) -> Array:
+        """It is smaller than a writer's, since it is one long group."""
+        writer, streams = self.writer(1), np.zeros(len(frames), np.int64)
         writer.append(frames[:1], streams[:1])
         writer.prolong_groups()
         writer.append(frames[1:], streams[1:])
-        return writer.finish(0)
+        return writer.finish()
 
     def state(self) -> State:
         return {
@@ -179,8 +179,8 @@ class Codebook(Decoder):
         }
 
     @classmethod
-    def from_state(cls, shape: tuple[int, ...], dtype: np.dtype[np.generic], state: State) -> Self:
-        frame_bytes = math.prod(shape) * dtype.itemsize
+    def from_state(cls, layout: Layout, state: State) -> Self:
+        frame_bytes = layout.frame_bytes
         require(0 < state["pitch"] <= frame_bytes, "a codebook's rows do not fit its frames")
         self = cls(frame_bytes, 4 * state["pitch"])
         self.n_written, self.track_bytes = int(state["n_written"]), int(state["track_bytes"])
@@ -214,43 +214,42 @@ class _TileWriter(Writer):
         self._codebook, self._learner = codebook, learner
         self._canvases = np.zeros((n_streams, codebook.anchors.shape[1]), np.uint8)
         self._cursors = np.zeros((n_streams, encoder.N_CURSOR), np.int64)
+        self._lacking = encoder.DONE
 
-    def append(self, frames: Array, streams: Array) -> bool:
+    def _write(self, frames: Array, streams: Array, start: int) -> int:
         book, learner = self._codebook, self._learner
-        book.n_written += len(streams)
-        done, grew = 0, False
-        while True:
-            done, lacking = encoder.append_tiles(
-                self.tracks,
-                frames,
-                streams,
-                done,
-                self._canvases,
-                self._cursors,
-                book.counters,
-                book.tape,
-                book.anchors,
-                learner.index,
-                learner.meetings,
-                learner.codes,
-                learner.counts,
-                book.pitch,
-            )
-            if lacking == encoder.DONE:
-                return grew
-            if lacking == encoder.NEEDS_TRACK:
-                self._grow(int(book.counters[encoder.WANTED]))
-            else:
-                book.make_room(lacking, learner)
-            grew = True
+        done, self._lacking = encoder.append_tiles(
+            self.tracks,
+            frames,
+            streams,
+            start,
+            self._canvases,
+            self._cursors,
+            book.counters,
+            book.tape,
+            book.anchors,
+            learner.index,
+            learner.meetings,
+            learner.codes,
+            learner.counts,
+            book.pitch,
+        )
+        book.n_written += done - start
+        return done
+
+    def _make_room(self, n_bytes: int) -> None:
+        if self._lacking == encoder.NEEDS_TRACK:
+            super()._make_room(int(self._codebook.counters[encoder.WANTED]))
+        else:
+            self._codebook.make_room(self._lacking, self._learner)
 
     def prolong_groups(self) -> None:
         self._cursors[:, encoder.WORK_LEFT] = 1 << 40
 
-    def finish(self, stream: int) -> bytes:
-        track = super().finish(stream)
-        self._codebook.track_bytes += len(track)
-        return track
+    def finish(self, streams: Array | None = None, sizes: Array | None = None) -> Array:
+        finished = super().finish(streams, sizes)
+        self._codebook.track_bytes += len(finished)
+        return finished
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from ...arrays import Array
 from ...kernels import tracks
 from ...kernels.jit import helper, kernel
-from ...kernels.memory import bytes_at, copy_bytes, load32, load64, prefetch, store32
+from ...kernels.memory import copy_bytes, load32, load64, prefetch, store32
 from ...kernels.prefix import PEEK_BITS, get, peek_bits, take, unzigzag
 from . import strokes as tiles
 
@@ -111,8 +111,7 @@ def read_tiles(requests: Array, out: Array, tape: Array, anchors: Array, tables:
     canvas, queue = np.empty(anchors.shape[1], np.uint8), np.empty(_QUEUED_BYTES * (_LEAD + 1), np.uint8)
     next_frame = group_end = at_bit = base = last_end = newest = 0
     for row in range(len(requests)):
-        address, first = requests[row, tracks.ADDRESS], requests[row, tracks.FIRST]
-        track = bytes_at(address, tracks.track_size(address))
+        track, first = tracks.track_of(requests, row), requests[row, tracks.FIRST]
         n_copied = tracks.begin_request(requests, row, track, out)
         if n_copied < 0:
             return False

@@ -1,4 +1,4 @@
-"""The options that the replay buffer and the stream memory share, checked."""
+"""The options for loss and budgets, checked."""
 
 import math
 import pkgutil
@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, State
 from ..checks import real_number, refuse_unknown, whole_number
 from ..codecs.aqm.config import Config, Criterion, Distortion
-from ..codecs.aqm.images import planes_of
 from ..codecs.aqm.patches import MAX_LEVELS
-from ..codecs.base import State
-from . import files
+from ..storage import files
+from ..storage.schema import Schema
 from .eviction import POLICIES
-from .schema import Spec
 
 Limit = float | Mapping[str, float]
 
 _SIZE = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
 _CONFIG_RANGES = {"levels": (1, MAX_LEVELS), "codebooks": (1, 8), "words": (2, 4096), "patch": (1, 16)}
+LIMIT_NAMES = "max_error", "max_mse", "max_distortion"
+FIXED_OPTIONS = frozenset([*LIMIT_NAMES, "distortion", "max_bytes", "eviction"])
 _named_functions: set[str] = set()  # The distortion functions that this process's own code has named.
 
 
@@ -60,7 +60,7 @@ class Settings:
         """:param others: the caller's own options, to suggest in place of a mistyped one."""
         refuse_unknown(options, [*others, *(field.name for field in fields(cls))])
         given = {name: value for name, value in options.items() if value is not None}
-        limits = {name: _limit(name, given.get(name, 0)) for name in ("max_error", "max_mse", "max_distortion")}
+        limits = {name: _limit(name, given.get(name, 0)) for name in LIMIT_NAMES}
         if sum(map(bool, limits.values())) > 1:
             raise ValueError("Give only one of max_error, max_mse and max_distortion.")
         distortion = given.get("distortion")
@@ -92,28 +92,42 @@ class Settings:
                 "trust it, pass it as distortion= to load(), or first build a model or a buffer with that option."
             )
 
+    def refuse_change(self, name: str, value: Any) -> None:
+        """Raise if an attribute that has an option's name is given another value than the option has."""
+        if value != getattr(self, name) and not (name == "max_bytes" and value and parse_size(value) == self.max_bytes):
+            raise AttributeError(f"{name} cannot be changed later. Give it when the buffer is built.")
+
     @property
-    def evicts_in_rows(self) -> bool:
-        """Whether what is kept is always the last so many steps of every stream."""
+    def allows_loss(self) -> bool:
+        return bool(self.max_error or self.max_mse or self.max_distortion)
+
+    @property
+    def keeps_a_window(self) -> bool:
+        """Whether what is kept is always the last so many steps."""
         return self.max_bytes is None and self.eviction == "fifo"
 
-    def criteria(self, entries: Mapping[Any, Spec], spans: Mapping[Any, float]) -> list[Criterion | None]:
-        """For each entry of the observations, when its frames are good enough; None if they stay exact.
-
-        :param spans: the range of values of each entry that holds measurements.
-        """
-        limit = self.max_error or self.max_mse or self.max_distortion
-        images = [key for key, (shape, dtype) in entries.items() if key in spans and is_image(shape, dtype)]
-        limits = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(images, limit)
-        for key, value in limits.items():
-            if key not in images:
-                raise ValueError(f"A limit is given for {key!r}, but the observations' images are {images}.")
-            if self.max_error and 0 < spans[key] <= value:
+    def criteria(self, schema: Schema) -> list[Criterion | None]:
+        """For each coded field, when its frames are good enough; None if they stay exact."""
+        limit, fields = self.max_error or self.max_mse or self.max_distortion, schema.fields
+        images = [name for name in schema.coded if fields[name].is_image and fields[name].span != 0]
+        if isinstance(limit, Mapping):
+            limits = dict(limit)
+        else:
+            # Beside pixels, other arrays of an image's shape are likely latents or masks, unless they are declared.
+            certain = [name for name in images if fields[name].span or fields[name].dtype == np.uint8]
+            limits = dict.fromkeys(certain or images, limit)
+        for name, value in limits.items():
+            if name not in images:
+                raise ValueError(f"A limit is given for {name}, but the images are: {', '.join(images) or 'none'}.")
+            span = fields[name].span or (255 if fields[name].dtype == np.uint8 else math.inf)
+            if self.max_error and span <= value:
                 raise ValueError(
-                    f"max_error={value:g} would erase {'images' if key is None else repr(key)}, whose values span only "
-                    f"{spans[key]:g}. Give it in their units; a dict gives each entry of a Dict space its own."
+                    f"max_error={value:g} would erase {name}, whose values span only {span:g}. "
+                    "Give it in their units; a dict gives each image its own."
                 )
-        return [self._criterion(limits[key], entries[key][1]) if limits.get(key) else None for key in entries]
+        return [
+            self._criterion(limits[name], fields[name].dtype) if limits.get(name) else None for name in schema.coded
+        ]
 
     def _criterion(self, limit: float, dtype: np.dtype[Any]) -> Criterion:
         if self.distortion:
@@ -121,12 +135,6 @@ class Settings:
         if self.max_mse:  # The paper scales pixels to [-1, 1].
             return Criterion(limit * 127.5**2 if dtype == np.uint8 else limit, _mean_squared_error, live=True)
         return Criterion(limit)
-
-
-def is_image(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-    """Whether observations are images, or could be stacks of them."""
-    frames = [shape, *(shape[:axis] + shape[axis + 1 :] for axis in range(len(shape)))]
-    return dtype.kind in "uif" and any(map(planes_of, frames))
 
 
 def _mean_squared_error(originals: Array, others: Array) -> Array:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Spec, State
+from ..checks import require
 
 MAX_DEPTH = 32
 _MAX_CHANNELS = 16
@@ -38,6 +39,10 @@ class Layout:
         return math.prod(self.frame_shape) * self.dtype.itemsize
 
     @property
+    def is_vector(self) -> bool:
+        return max(self.frame_shape, default=1) == math.prod(self.frame_shape)
+
+    @property
     def row_bytes(self) -> int:
         """The bytes of one row of pixels, with its channels if they come last."""
         lengths = [length for length in self.frame_shape if length > 1]
@@ -65,3 +70,14 @@ def find_layout(before: Array, after: Array) -> Layout | None:
         if all(old.tobytes() == new.tobytes() for old, new in pairs):
             return Layout(shape, dtype, axis, depth)
     return None
+
+
+def layout_state(layout: Layout) -> State:
+    return {"axis": layout.axis, "depth": layout.depth}
+
+
+def layout_from(state: State, spec: Spec) -> Layout:
+    (shape, dtype), axis, depth = spec, int(state["axis"]), int(state["depth"])
+    fits = (axis, depth) == (0, 1) or (0 <= axis < len(shape) and depth > 1 and shape[axis] % depth == 0)
+    require(fits, "a stack's depth does not fit the observations")
+    return Layout(shape, dtype, axis, depth)

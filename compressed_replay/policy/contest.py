@@ -4,12 +4,11 @@ import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..codecs.base import n_frames
-from ..codecs.tiles.codebook import Codebook
-from .segment import Format, Shelf
+from ..storage.pages import Page, Pages
 
 LEAST_GAIN = 0.8  # Of the exact bytes. Above it, loss is not worth having.
 _SURE_GAIN = 0.5  # Of an exact track's own bytes, which no later learning would make up.
+_RETRY_AFTER_GAIN = 2.5
 _MEMORY_FRAMES = 8192
 _YOUTH_FRAMES, _LONGEST_FRAMES = 100_000, 1_000_000
 
@@ -36,8 +35,8 @@ class CodebookLife(NamedTuple):
 
 @dataclass
 class Contest:
-    """Moving some segments frees no words, and a young codebook always looks costly: judged by its
-    youth it would be emptied, start again and never grow old. So it keeps its segments until the neural
+    """Moving some pages frees no words, and a young codebook always looks costly: judged by its
+    youth it would be emptied, start again and never grow old. So it keeps its pages until the neural
     levels beat what it would cost when mature. That verdict stands until the stream turns much simpler.
 
     Rates are running means of bytes a frame.
@@ -48,29 +47,30 @@ class Contest:
     n_frames: int = 0
     winning_rate: float = 0.0  # The neural rate at the verdict, or 0 while there is none.
 
-    def most_bytes(self, format_: Format, track: bytes, shelf: Shelf) -> int:
-        """The most that a neural track may take to replace this exact one."""
-        codebook = format_.decoder
-        if not isinstance(codebook, Codebook):
-            return int(LEAST_GAIN * len(track))
+    def most_bytes(self, page: Page, number: int, pages: Pages) -> int:
+        """The most that neural tracks may take to replace a page's exact ones."""
+        format_, n_bytes = page.formats[number], len(page.tracks[number])
+        if not format_.codec.learns:
+            return int(LEAST_GAIN * n_bytes)
         if not self.winning_rate:
-            return int(_SURE_GAIN * len(track))
-        sharers = codebook.n_written if codebook.learner else shelf.live_frames[format_]
-        return int(LEAST_GAIN * (len(track) + codebook.sizes().total() * n_frames(track) / max(sharers, 1)))
+            return int(_SURE_GAIN * n_bytes)
+        sharers = format_.codec.n_written if format_.codec.writable else pages.live_frames[format_]
+        return int(LEAST_GAIN * (n_bytes + format_.codec.sizes().total() * page.n_frames[number] / max(sharers, 1)))
 
-    def score(self, format_: Format, track: bytes, neural_bytes: int, life: CodebookLife) -> bool:
-        """Count a segment's sizes both ways. Return whether the neural levels have just won."""
-        codebook, count = format_.decoder, n_frames(track)
-        if not isinstance(codebook, Codebook):
+    def score(self, page: Page, number: int, neural_bytes: int, life: CodebookLife) -> bool:
+        """Count a page's sizes both ways. Return whether the neural levels have just won."""
+        codec, count = page.formats[number].codec, page.n_frames[number]
+        if not codec.learns:
             return False
         self.n_frames = min(self.n_frames + count, max(_MEMORY_FRAMES, count))
         self.neural_rate += (neural_bytes - count * self.neural_rate) / self.n_frames
-        self.track_rate += (len(track) - count * self.track_rate) / self.n_frames
+        self.track_rate += (len(page.tracks[number]) - count * self.track_rate) / self.n_frames
         if self.winning_rate:
-            self.winning_rate *= self.neural_rate > self.winning_rate / 2.5
+            if self.neural_rate <= self.winning_rate / _RETRY_AFTER_GAIN:
+                self.winning_rate = 0.0  # The stream has turned so much simpler that the two are compared again.
             return False
-        size, written = codebook.sizes().total(), max(codebook.n_written, 1)
-        share = life.final_share(size, written) if codebook.learner else 1.0
+        size, written = codec.sizes().total(), max(codec.n_written, 1)
+        share = life.final_share(size, written) if codec.writable else 1.0
         if self.neural_rate < LEAST_GAIN * (self.track_rate + size / written) * share:
             self.winning_rate = self.neural_rate
         return bool(self.winning_rate)

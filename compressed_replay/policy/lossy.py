@@ -1,25 +1,26 @@
-"""Train a field's model on the stream, and move its segments up the levels (the paper's Algorithms 1 and 3)."""
+"""Train a field's model on the stream, and move its pages up the levels (the paper's Algorithms 1 and 3)."""
 
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import astuple
+from typing import Any
 
 import numpy as np
-import torch
 
-from ..arrays import Array
+from ..arrays import Array, Spec, State
+from ..checks import checked, require
 from ..codecs.aqm.compressor import Compressor, geometry_for, trial_of
 from ..codecs.aqm.config import Config, Criterion
-from ..codecs.aqm.decoder import PatchDecoder
+from ..codecs.aqm.decoder import PatchDecoder, patch_decoder_of
 from ..codecs.aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, background_of, planes_of
 from ..codecs.aqm.trainer import Trainer
-from ..codecs.base import State, checked, n_frames, require
-from ..codecs.pnc.decoder import ProgressiveDecoder
+from ..codecs.base import n_frames
+from ..codecs.layout import Layout
+from ..storage.pages import Format, Page, Pages, Source, joined_parts
+from ..storage.store import Store
 from .contest import CodebookLife, Contest
-from .layout import Layout
-from .schema import Spec
-from .segment import Format, Segment, Shelf, Source
 
-TRANSITIONS_AN_UPDATE = 16
+_MOST_WARM_UP_UPDATES = 2048
 _RUN_FRAMES, _RUN_BYTES = 16, 400 << 10  # Of the frames that an update draws on.
 _TRIAL_FRAMES = 1024  # Frames moved between two trials of a newer decoder, at the full pace of training.
 _HORIZON_FRAMES = 8192  # The most that a newer decoder is expected to serve.
@@ -38,7 +39,7 @@ def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
     return trainer.nbytes + _OBJECT_BYTES + background_bytes + decoder_bytes
 
 
-class Ladder:
+class LossyRecoder:
     """No stored frame depends on the attributes here, except through a live table."""
 
     def __init__(self, number: int, config: Config, criterion: Criterion, seed: int, life: CodebookLife) -> None:
@@ -49,9 +50,9 @@ class Ladder:
         self.layout: Layout | None = None
         self._compressor: Compressor | None = None
         self._background: Array = np.zeros(0, np.uint8)
-        self.format: Format | None = None  # The neural one that segments now move to.
-        self._cursor = [-1, 0]  # The order of the last segment that has had its first turn.
-        self._furthest = [-1, 0]  # The same of the newest segment that the contest has counted.
+        self.format: Format | None = None  # The neural one that pages now move to.
+        self._cursor = [-1, 0]  # The order of the last page that has had its first turn.
+        self._furthest = [-1, 0]  # The same of the newest page that the contest has counted.
         self._frames_to_trial = 0
         self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
         self._rate = 0.0  # Bytes a frame in that format, lately.
@@ -61,16 +62,30 @@ class Ladder:
         return self._compressor.trainer if self._compressor else None
 
     @property
+    def _decoder(self) -> PatchDecoder:
+        decoder = self.format and patch_decoder_of(self.format.codec)
+        assert decoder
+        return decoder
+
+    @property
     def slowdown(self) -> int:
         return self.trainer.slowdown if self.trainer else 1
 
-    def is_warming_up(self, layout: Layout) -> bool:
-        """Whether frames of this layout will get a neural level, but only after more training."""
-        ready = self.trainer and self.layout == layout and len(self.trainer.usable_levels) == self._config.levels
-        return bool(planes_of(layout.frame_shape)) and not ready
+    def warm_up(self, pages: Pages, layout: Layout, device: Any) -> None:
+        """Train on stored frames of this layout until every level is usable."""
+        for turn in range(_MOST_WARM_UP_UPDATES if pages and planes_of(layout.frame_shape) else 0):
+            if self.trainer and self.layout == layout and len(self.trainer.usable_levels) == self._config.levels:
+                return
+            source = self._any_track(pages[-1 - turn % len(pages)])
+            if source[0].layout == layout:
+                self.learn(source, pages, device, at_end=False)
 
-    def learn(self, new: Source, shelf: Shelf, device: torch.device, at_end: bool = True) -> None:
-        """One update, on the last frames of a track (or any of them) and on frames replayed from the shelf."""
+    def _any_track(self, page: Page) -> Source:
+        tracks = page.track_list(self.number)
+        return page.formats[self.number], tracks[self._rng.integers(len(tracks))]
+
+    def learn(self, new: Source, pages: Pages, device: Any, at_end: bool = True) -> None:
+        """One update, on the last frames of a track (or any of them) and on frames replayed from closed pages."""
         format_ = new[0]
         if not planes_of(format_.layout.frame_shape):
             return
@@ -78,28 +93,27 @@ class Ladder:
         compressor = self._compressor_for(format_.layout, frames)
         trainer, geometry = compressor.trainer, compressor.geometry
         if trainer.n_updates % 8 == 0 or self._background.shape != geometry.image_shape:
-            longest = max([new, *(last.source(self.number) for last in shelf.segments[-1:])], key=self._usable_frames)
-            spread = np.linspace(0, n_frames(longest[1]) - 1, 15).astype(int).tolist()
+            longest = max([new, self._any_track(pages[-1])] if pages else [new], key=self._usable_frames)
+            spread = np.unique(np.linspace(0, n_frames(longest[1]) - 1, 15).astype(int)).tolist()
             self._background = background_of(
-                geometry.images(np.concatenate([longest[0].decoder.decode(longest[1], i, 1) for i in spread]))
+                geometry.images(np.concatenate([longest[0].codec.decode(longest[1], i, 1) for i in spread]))
             )
         replayed = None
-        if self._config.self_replay and shelf.segments:
-            source = shelf.segments[self._rng.integers(len(shelf.segments))].source(self.number)
+        if self._config.self_replay and pages:
+            source = self._any_track(pages[int(self._rng.integers(len(pages)))])
             if self._usable_frames(source):
-                decoder = source[0].decoder
-                background = decoder.background if isinstance(decoder, PatchDecoder) else self._background
-                replayed = geometry.images(self._run(source, at_end=False)), background
+                own = patch_decoder_of(source[0].codec)
+                replayed = geometry.images(self._run(source, at_end=False)), own.background if own else self._background
         if self._criterion.live and not all(trainer.frozen) and trainer.n_updates % 8 == 7:
             compressor.measure_pass_rates(frames, self._background)
-        trainer.learn((geometry.images(frames), self._background), replayed, device)
+        trainer.learn((geometry.images(frames), self._background), replayed, device or "cpu")
 
     def _usable_frames(self, source: Source) -> int:
         return n_frames(source[1]) if source[0].layout == self.layout else 0
 
     def _run(self, source: Source, at_end: bool) -> Array:
         """Some consecutive frames, without the blank ones that pad stacks."""
-        decoder, total = source[0].decoder, n_frames(source[1])
+        decoder, total = source[0].codec, n_frames(source[1])
         count = min(total, _RUN_FRAMES, max(_RUN_BYTES // decoder.frame_bytes, 2))
         frames = decoder.decode(
             source[1], total - count if at_end else int(self._rng.integers(total - count + 1)), count
@@ -121,90 +135,86 @@ class Ladder:
     def _new_compressor(self, geometry: Geometry, scale: float) -> Compressor:
         return Compressor(Trainer(self._config, geometry, scale, self._criterion.live, self._rng), self._criterion)
 
-    def next_waiting(self, shelf: Shelf) -> int | None:
-        """The position of the oldest segment that has not had its first turn, once the model is ready."""
-        if not (self.trainer and self.trainer.usable_levels):
+    def next_waiting(self, pages: Pages) -> int | None:
+        """The position of the oldest page that has not had its first turn, once the model is ready."""
+        position = bisect_right(pages, self._cursor, key=lambda page: page.order)
+        if not (self.trainer and self.trainer.usable_levels) or position == len(pages):
             return None
-        position = len(shelf.segments)
-        while position and shelf.segments[position - 1].order > self._cursor:
-            position -= 1
-        if position == len(shelf.segments):
-            return None
-        self._cursor = shelf.segments[position].order
+        self._cursor = pages[position].order
         return position
 
-    def any_revisited(self, shelf: Shelf) -> int | None:
-        """The position of a random segment that has had its first turn, to try the improved model on."""
-        segments = shelf.segments
-        for position in self._rng.integers(len(segments), size=_REVISIT_DRAWS).tolist() if segments else []:
-            segment = segments[position]
-            if segment.order <= self._cursor and self._can_move(*segment.source(self.number)):
+    def any_revisited(self, pages: Pages) -> int | None:
+        """The position of a random page that has had its first turn, to try the improved model on."""
+        for position in self._rng.integers(len(pages), size=_REVISIT_DRAWS).tolist() if pages else []:
+            if pages[position].order <= self._cursor and self._can_move(pages[position]):
                 return position
         return None
 
-    def _can_move(self, format_: Format, track: bytes) -> bool:
-        if isinstance(format_.decoder, PatchDecoder):
-            # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
-            below_top = format_.decoder.frames_by_level(track)[-1] < n_frames(track)
-            return format_.layout == self.layout and self._criterion.live and below_top
-        return format_.layout == self.layout and not isinstance(format_.decoder, ProgressiveDecoder)
+    def _can_move(self, page: Page) -> bool:
+        format_ = page.formats[self.number]
+        if format_.layout != self.layout or format_.codec.exact:
+            return format_.layout == self.layout
+        # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
+        if not (self._criterion.live and patch_decoder_of(format_.codec)):
+            return False
+        return any(format_.codec.frames_by_level(track)[-1] < n_frames(track) for track in page.track_list(self.number))
 
-    def moved(self, segment: Segment, shelf: Shelf) -> Segment | None:
-        """The segment at a higher level, if that is allowed and saves bytes."""
-        (format_, track), compressor = segment.source(self.number), self._compressor
-        if compressor is None or not compressor.trainer.usable_levels or not self._can_move(format_, track):
-            return None
-        frames = format_.decoder.decode(track, 0, n_frames(track))
-        coded = self._coded(compressor, format_.layout, frames, shelf)
-        if isinstance(format_.decoder, PatchDecoder):
-            most_bytes = len(track) - 1
+    def move(self, store: Store, position: int) -> int:
+        """Put a page at a higher level, if that is allowed and saves bytes. Return its number of steps."""
+        page, compressor = store.pages[position], self._compressor
+        if compressor is None or not compressor.trainer.usable_levels or not self._can_move(page):
+            return page.n_steps
+        codec = page.formats[self.number].codec
+        runs = [codec.decode(track) for track in page.track_list(self.number)]
+        coded = self._coded(compressor, runs, store.pages)
+        n_bytes = sum(map(len, coded)) if coded else sum(run.size for run in runs)
+        if not codec.exact:
+            most_bytes = len(page.tracks[self.number]) - 1
         elif self._config.force:
-            most_bytes = len(coded or b"")
+            most_bytes = n_bytes
         else:
-            is_new = self._furthest < segment.order
-            self._furthest = max(self._furthest, segment.order)
-            if is_new and self._contest.score(format_, track, len(coded) if coded else frames.size, self._life):
-                self._cursor = [-1, 0]  # The segments that the codebook kept get another turn.
-            most_bytes = self._contest.most_bytes(format_, track, shelf)
-        if (
-            not (coded and self.format)
-            or len(coded) > most_bytes
-            or not any(self.format.decoder.frames_by_level(coded)[1:])
-        ):
-            return None
-        return segment.with_track(self.number, self.format, coded)
+            is_new = self._furthest < page.order
+            self._furthest = max(self._furthest, page.order)
+            if is_new and self._contest.score(page, self.number, n_bytes, self._life):
+                self._cursor = [-1, 0]  # The pages that the codebook kept get another turn.
+            most_bytes = self._contest.most_bytes(page, self.number, store.pages)
+        is_neural = any(any(self._decoder.frames_by_level(track)[1:]) for track in coded or [])
+        if coded and self.format and is_neural and n_bytes <= most_bytes:
+            store.replace({position: page.changed(coded={self.number: (self.format, joined_parts(coded))})})
+        return page.n_steps
 
-    def _coded(self, compressor: Compressor, layout: Layout, frames: Array, shelf: Shelf) -> bytes | None:
-        """A track in ``self.format``, after trying a newer one if that is due or the stream has got harder."""
+    def _coded(self, compressor: Compressor, runs: list[Array], pages: Pages) -> list[Array] | None:
+        """Tracks in ``self.format``, after trying a newer one if that is due or the stream has got harder."""
+        frames = runs[0] if len(runs) == 1 else np.concatenate(runs)
 
-        def attempt() -> tuple[bytes | None, float]:
-            assert self.format and isinstance(self.format.decoder, PatchDecoder)
-            coded = compressor.compress(self.format.decoder, frames)
-            return coded, (len(coded) if coded else frames.size) / len(frames)
+        def attempt() -> tuple[list[Array] | None, float]:
+            coded = [compressor.compress(self._decoder, run) for run in runs]
+            good = [track for track in coded if track is not None]
+            return (good, sum(map(len, good)) / len(frames)) if len(good) == len(runs) else (None, frames.shape[1])
 
         # A decoder is paid for only by the frames that stay. Its background comes from the frames
-        # of its trial, so in a short segment that proves little.
-        kept_share = shelf.kept_share
-        horizon = int(min(kept_share * _HORIZON_FRAMES, kept_share * 16 * len(frames), shelf.n_transitions / 2))
+        # of its trial, so on a short page that proves little.
+        kept_share = pages.n_steps / (pages[-1].opened_at + pages[-1].duration - pages[0].opened_at)
+        horizon = int(min(kept_share * _HORIZON_FRAMES, kept_share * 16 * len(frames), pages.n_steps / 2))
         self._frames_to_trial -= len(frames)
         due = self.format is None or (self._frames_to_trial <= 0 and self._debt_bytes <= 0)
         if due:
-            self._renew(compressor, layout, frames, horizon)
+            self._renew(compressor, frames, horizon)
         coded, rate = attempt()
-        if not due and rate > 1.5 * self._rate and self._renew(compressor, layout, frames, horizon):
+        if not due and rate > 1.5 * self._rate and self._renew(compressor, frames, horizon):
             coded, rate = attempt()
-        self._debt_bytes -= int(kept_share * len(coded or b""))
+        if coded:
+            self._debt_bytes -= int(kept_share * rate * len(frames))
         self._rate = max(rate, (rate + 3 * self._rate) / 4)
         return coded
 
-    def _renew(self, compressor: Compressor, layout: Layout, frames: Array, horizon: int) -> bool:
+    def _renew(self, compressor: Compressor, frames: Array, horizon: int) -> bool:
         """Take up a decoder of the present model and background, if it would pay for itself in ``horizon`` frames."""
         self._frames_to_trial = _TRIAL_FRAMES * min(self.slowdown, 8)
         candidate, trial = compressor.new_decoder(frames), trial_of(frames)
-        if self.format and isinstance(self.format.decoder, PatchDecoder):
-            old, new = (
-                len(compressor.compress(each, trial) or trial.tobytes()) for each in (self.format.decoder, candidate)
-            )
+        if self.format:
+            coded = [compressor.compress(decoder, trial) for decoder in (self._decoder, candidate)]
+            old, new = (trial.size if track is None else len(track) for track in coded)
             if self._debt_bytes > 0 and old < 1.5 * new:
                 return False
             # The candidate was tuned on these very frames, which flatters it.
@@ -212,8 +222,21 @@ class Ladder:
                 return False
         # The first decoder is of a model that has hardly begun, and should not be held on to.
         self._debt_bytes = _SERVICE * candidate.sizes().total() if self.format else 0
-        self.format = Format(layout, candidate)
+        assert self.layout
+        self.format = Format(self.layout, candidate)
         return True
+
+    def stats(self) -> dict[str, float]:
+        if (trainer := self.trainer) is None:
+            return {}
+        squared_unit, drift = trainer.geometry.unit**2, trainer.drift()
+        return {
+            "aqm_updates": trainer.n_updates,
+            "aqm_slowdown": trainer.slowdown,
+            "aqm_streaming_error": trainer.streaming_error * squared_unit,
+            "aqm_frozen_levels": sum(trainer.frozen),
+            **({} if drift is None else {"aqm_drift": drift * squared_unit}),
+        }
 
     def sizes(self) -> Counter[str]:
         return Counter(model=self._background.nbytes + (self.trainer.nbytes + _OBJECT_BYTES if self.trainer else 0))
@@ -241,11 +264,12 @@ class Ladder:
             self._compressor.trainer.restore(saved)
             self._background = checked(state["background"], state["background"].dtype, *state["background"].shape)
         for format_ in formats:
-            if isinstance(format_.decoder, PatchDecoder) and format_.decoder.table.live:
+            if (decoder := patch_decoder_of(format_.codec)) and decoder.table.live:
                 assert self.trainer and self.trainer.live_table and format_.layout == layout
-                format_.decoder.table = self.trainer.live_table
-                format_.decoder.check()
-        require(present is None or present.layout == layout, "the model does not fit its decoder")
+                decoder.table = self.trainer.live_table
+                decoder.check()
+        fits = present is None or (present.layout == layout and patch_decoder_of(present.codec))
+        require(fits, "the model does not fit its decoder")
         self.format, self._rate = present, float(state["rate"])
         self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
         self._furthest = [int(value) for value in state["furthest"]]

@@ -1,0 +1,135 @@
+"""Write steps to the open block, and decide when that closes."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..codecs.base import CodecFullError
+from ..codecs.chunks import Chunks
+from ..storage.block import Block
+from ..storage.clip import Clip
+from ..storage.pages import Source
+from ..storage.staging import Pair, Staging
+from ..storage.store import Store
+from .chooser import CodecChooser
+from .compaction import retire_worn
+from .limits import Limits
+
+_SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
+_LARGE_SEGMENT_BYTES = 2 << 20
+_SEGMENT_COST_BYTES = 256  # What a segment costs beside its first frames.
+
+
+class Appender:
+    """:param recodes: whether closed pages move to a neural level."""
+
+    def __init__(self, store: Store, limits: Limits, has_budget: bool, recodes: bool) -> None:
+        self._store, self._limits, self._has_budget, self._recodes = store, limits, has_budget, recodes
+        self.choosers = [
+            CodecChooser(spec, limits.allowance_bytes, not has_budget) for spec in store.schema.coded_specs
+        ]
+        self._most_steps = 0  # Of the open segments.
+        self._settled: list[tuple[int, int]] = []  # The bytes and frames of each field that its chooser knows of.
+
+    def add(self, pairs: list[Pair], staging: Staging, streams: Array, ids: Array) -> bool:
+        """Add a step of some streams. Return whether the store may have grown."""
+        block = self._store.contents.block
+        if block is None or not self._can_continue(block):
+            if not self._store.n_held:
+                for chooser, pair in zip(self.choosers, pairs, strict=True):
+                    chooser.adopt(chooser.seek_layout(pair, streams))
+            block = self.open()
+        for n_failures in range(3):
+            try:
+                grew = block.append(pairs, staging, streams, ids)
+                break
+            except CodecFullError:
+                block = self._reopen(n_failures)
+        for number, field in enumerate(block.fields):
+            if field.n_missed:
+                self.choosers[number].note_misses(
+                    field.n_missed, pairs[number], streams, block.clock // self._store.n_streams
+                )
+        if grew or block.longest == self._most_steps:
+            self._review(block)
+            return True
+        return False
+
+    def extend(self, clip: Clip) -> None:
+        """Add a clip in the choosers' own layouts to the only stream."""
+        block = self._store.contents.block
+        if block is None or not self._can_continue(block):
+            block = self.open()
+        for n_failures in range(3):
+            try:
+                block.extend(clip)
+                break
+            except CodecFullError:
+                block = self._reopen(n_failures)
+        self._review(block)
+
+    def _can_continue(self, block: Block) -> bool:
+        for number, field in enumerate(block.fields):
+            if field.format is not self.choosers[number].format:
+                return False
+        return block.is_sound and block.longest < self._most_steps
+
+    def _reopen(self, n_failures: int) -> Block:
+        """Start new codebooks. One step of huge frames may not fit even those, and then goes to a fixed codec."""
+        for chooser in self.choosers:
+            if chooser.learner:
+                chooser.retire(Chunks(chooser.layout.frame_bytes, differenced=False) if n_failures else None)
+        return self.open()
+
+    def open(self) -> Block:
+        """Close any block, and open the next."""
+        store = self._store
+        store.close()
+        retire_worn(self.choosers, store.pages, self._limits.waste_bytes)
+        self._most_steps, self._settled = self._limits.segment_steps, [(0, 0)] * len(self.choosers)
+        if self._recodes:  # Only closed pages move up the levels, so the first ones are short.
+            self._most_steps = min(self._most_steps, max(store.clock // store.n_streams // 2, 128))
+        room = 0
+        if store.pages and not self._has_budget:
+            last_length = store.pages[-1].duration // store.n_streams
+            room = last_length if last_length <= _SHORT_STEPS else last_length // 2
+        return store.open([chooser.open(store.n_streams) for chooser in self.choosers], min(room, self._most_steps))
+
+    def _review(self, block: Block) -> None:
+        """Let the choosers reconsider, and end the block if it is large enough."""
+        active = np.flatnonzero(block.lengths)
+        for number, (field, chooser) in enumerate(zip(block.fields, self.choosers, strict=True)):
+            spent, frames = int(field.writer.coded_bytes().sum()), field.n_frames
+            (spent_before, frames_before), self._settled[number] = self._settled[number], (spent, frames)
+            if field.format is chooser.format:
+                tracks = field.writer.tracks
+                chooser.track_size = tracks.shape[1] * 7 // 8  # A little less, so that it can also fall.
+                spent += field.format.codec.take_new_bytes()
+                chooser.settle(
+                    spent - spent_before, frames - frames_before, tracks[active[block.longest % len(active)]]
+                )
+        if self._is_large_enough(block):
+            self._most_steps = block.longest
+
+    def _is_large_enough(self, block: Block) -> bool:
+        store, limits, segment_bytes, n_steps = self._store, self._limits, block.segment_bytes(), block.longest
+        if self._recodes:
+            # Open segments are exact, and each closed one has a fixed cost. The sum is least where the two are equal.
+            open_bytes = segment_bytes * store.n_streams
+            fixed_costs = store.n_held / n_steps * (_SEGMENT_COST_BYTES + segment_bytes / n_steps / 2)
+            if n_steps >= 4 and open_bytes >= max(fixed_costs, 4 * limits.segment_bytes):
+                return True
+        if n_steps < _SHORT_STEPS:
+            return segment_bytes >= limits.long_segment_bytes
+        if self._recodes or self._has_budget:
+            return segment_bytes >= limits.segment_bytes
+        # Each segment has a fixed cost in time, so a store that need not keep them small lets them grow with it.
+        share = (store.pages.sizes["codes"] + store.pages.sizes["metadata"]) // (128 * store.n_streams)
+        return segment_bytes >= max(limits.segment_bytes, min(share, _LARGE_SEGMENT_BYTES))
+
+    def newest(self, number: int, time: int) -> Source | None:
+        """A field's track that has just been written, of a stream that depends on the time."""
+        pages, block, _ = self._store.contents
+        if block and len(active := np.flatnonzero(block.lengths)):
+            field = block.fields[number]
+            return field.format, field.writer.tracks[active[time * 0x9E3779B1 % 2**32 * len(active) >> 32]]
+        return (pages[-1].formats[number], pages[-1].track_list(number)[-1]) if pages else None

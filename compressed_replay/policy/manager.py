@@ -1,0 +1,166 @@
+"""All that happens when steps are added: appending, training, recoding and eviction.
+
+Work that is done a little at a time is scheduled by the count of steps, never by the time of day, so runs repeat.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..storage.clip import Clip, CodedClip
+from ..storage.progress import UNLIMITED
+from ..storage.rewriting import rewrite
+from ..storage.schema import Schema
+from ..storage.staging import Pair, Staging
+from ..storage.store import Store
+from .appender import Appender
+from .budget import Budget
+from .compaction import compact_one_page
+from .contest import CodebookLife
+from .limits import Limits
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .lossy import LossyRecoder
+
+_STEPS_AN_UPDATE = 16
+_PACE = 4  # Steps recoded for each one added, while any are waiting.
+_IDLE_STEPS = 128  # Until a chore that found nothing to do looks again.
+
+
+class Manager:
+    """Keeps the last ``capacity`` steps, or what the settings' eviction leaves. Use it under the replay's lock."""
+
+    def __init__(
+        self, schema: Schema, n_streams: int, capacity: int, settings: Settings, prioritized: bool, converts: bool
+    ) -> None:
+        self._capacity, self._settings, self._criteria = capacity, settings, settings.criteria(schema)
+        self._limits = limits = Limits.of(schema, n_streams, capacity, settings, self._criteria)
+        self._evicts = not settings.keeps_a_window
+        window = UNLIMITED if self._evicts else capacity
+        self.store = Store(schema, n_streams, window, (limits.page_steps, limits.page_bytes), prioritized)
+        self.staging = Staging(schema, n_streams, converts)
+        self.device: Any = None  # Where models train, if not on the CPU.
+        self.clear()
+
+    def clear(self) -> None:
+        store, settings, limits = self.store, self._settings, self._limits
+        store.clear()
+        self.recoders: list[LossyRecoder] = []
+        for number, criterion in enumerate(self._criteria):
+            if criterion:
+                from . import lossy  # It imports torch.
+
+                life = CodebookLife.of(self._capacity, settings.max_bytes)
+                self.recoders.append(lossy.LossyRecoder(number, settings.aqm, criterion, settings.seed, life))
+        self.appender = Appender(store, limits, settings.max_bytes is not None, bool(self.recoders))
+        self.budget = Budget(store, self.appender, self.recoders, self._capacity, settings, limits.waste_bytes)
+        self.due = dict.fromkeys(_CHORES if self.recoders else ["recode"], store.clock)  # When each chore runs next.
+        self._next_due = store.clock
+        self._may_be_over = False  # It stays set if an add is interrupted before the budget is checked.
+
+    def add(self, pairs: list[Pair], streams: Array, in_turn: bool = True) -> Array:
+        """Add the staged step of some streams, and return its ids.
+
+        :param in_turn: whether those are all the streams, in order.
+        """
+        progress = self.store.contents.progress
+        if not in_turn or len(progress.arrivals):
+            progress.expect_uneven(len(streams))
+        ids, was_over, self._may_be_over = np.empty(len(streams), np.int64), self._may_be_over, True
+        grew = self.appender.add(pairs, self.staging, streams, ids)
+        self._tend(len(streams), grew or was_over)
+        return ids
+
+    def extend(self, clip: Clip | CodedClip) -> None:
+        """Add a clip to a store of one stream. A coded one keeps its tracks."""
+        store, choosers, self._may_be_over = self.store, self.appender.choosers, True
+        if isinstance(clip, CodedClip):
+            store.close()
+            store.append(clip)
+        else:
+            for chooser, layout in zip(choosers, clip.layouts, strict=True) if not store.n_held else ():
+                chooser.adopt(layout)
+            if clip.layouts == [chooser.layout for chooser in choosers]:
+                self.appender.extend(clip)
+            else:
+                for record, pairs in zip(clip.records, clip.pairs(store.schema), strict=True):
+                    self.staging.records[0] = record
+                    self.add(pairs, np.zeros(1, np.int64))
+        self._tend(len(clip.records), grew=True)
+
+    def is_rewritable(self, name: str) -> bool:
+        """Images are not: those of pixels, and any that may be kept with loss."""
+        schema = self.store.schema
+        if name in schema.column_numbers:
+            return True
+        field, is_lossy = schema.fields[name], self._criteria[schema.coded_number(name)] is not None
+        return not (is_lossy or (field.is_image and field.dtype == np.uint8))
+
+    def rewrite(self, ids: Array, values: dict[str, Array]) -> None:
+        pages, self._may_be_over = self.store.pages, True
+        for name, new in values.items():
+            rewrite(self.store, name, ids, new.reshape(len(ids), *self.store.schema.fields[name].shape))
+        if self.store.pages is not pages:
+            self.budget.enforce()
+
+    def _tend(self, n_new: int, grew: bool) -> None:
+        clock = self.store.contents.progress.clock
+        try:
+            if clock >= self._next_due:
+                grew |= self._do_chores(clock, n_new)
+        finally:
+            if self._evicts and (grew or self.store.n_held > self._capacity):
+                self.budget.enforce()
+            self._may_be_over = False
+
+    def _do_chores(self, clock: int, n_new: int) -> bool:
+        """Each chore does one piece of work, and says in how many steps it wants to run again."""
+        worked = False
+        for name in self.due:
+            self.due[name] = max(self.due[name], clock - n_new + 1)
+            while self.due[name] <= clock:
+                wait = _CHORES[name](self) if name == "learn" or self.budget.needs_room() else None
+                self.due[name] = clock + _IDLE_STEPS if wait is None else self.due[name] + max(wait, 1)
+                worked |= wait is not None
+        self._next_due = min(self.due.values())
+        return worked
+
+    def settle(self) -> None:
+        """Close the open segments."""
+        self.store.close()
+        self.budget.enforce()
+
+    def flush(self) -> None:
+        """Train until every level is usable, then do all the work that is waiting."""
+        self.store.close()
+        for recoder in self.recoders:
+            recoder.warm_up(self.store.pages, self.appender.choosers[recoder.number].layout, self.device)
+        while self._move() is not None or self._compact() is not None:
+            pass
+        self.budget.enforce()
+
+    def _learn(self) -> int:
+        for recoder in self.recoders:
+            if source := self.appender.newest(recoder.number, self.due["learn"]):
+                recoder.learn(source, self.store.pages, self.device)
+        return _STEPS_AN_UPDATE * min(recoder.slowdown for recoder in self.recoders)
+
+    def _move(self) -> int | None:
+        for recoder in self.recoders:
+            if (position := recoder.next_waiting(self.store.pages)) is not None:
+                return recoder.move(self.store, position) // (_PACE * len(self.recoders))
+        return None
+
+    def _revisit(self) -> int:
+        positions = [(recoder, recoder.any_revisited(self.store.pages)) for recoder in self.recoders]
+        lengths = [recoder.move(self.store, position) for recoder, position in positions if position is not None]
+        return max(lengths, default=256) * min(recoder.slowdown for recoder in self.recoders)
+
+    def _compact(self) -> int | None:
+        n_steps = compact_one_page(self.store, self.appender.choosers)
+        return None if n_steps is None else n_steps // _PACE
+
+
+_CHORES = {"learn": Manager._learn, "move": Manager._move, "revisit": Manager._revisit, "recode": Manager._compact}

@@ -1,0 +1,1 @@
+"""Which steps make up a batch, and their n-step returns."""

@@ -1,0 +1,80 @@
+"""A priority for each step of a store (Schaul et al., *Prioritized Experience Replay*, ICLR 2016)."""
+
+import weakref
+
+import numpy as np
+
+from ..arrays import Array, State
+from ..checks import checked, require
+from ..storage import table
+from ..storage.progress import OLDEST
+from ..storage.reader import Reader, places_of
+from ..storage.store import Store
+from . import sum_tree
+
+MAX_PRIORITY = 1e30
+
+
+def checked_priorities(priorities: Array) -> Array:
+    values = priorities.reshape(-1).astype(np.float64, casting="same_kind")
+    if len(values) and not 0 <= values.min() <= values.max() <= MAX_PRIORITY:
+        wrong = np.flatnonzero(~((values >= 0) & (values <= MAX_PRIORITY)))[0]
+        hint = "Pass absolute TD errors." if -np.inf < values[wrong] < 0 else "Has the loss diverged?"
+        raise ValueError(
+            f"priorities[{wrong}] is {values[wrong]}, but a priority must be from 0 to {MAX_PRIORITY}. {hint}"
+        )
+    return values
+
+
+class Priorities:
+    """Learns of new and dropped steps from the store at each call. A new step gets the highest mass so far."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.highest = sum_tree.UNIT_CODE
+        self._seen = store.contents.progress.steps.copy()
+        self._sums = np.zeros((0, 1 + sum_tree.GROUP_ROWS))
+        self._summed: weakref.ref[Reader] | None = None  # Whose rows the sums are of.
+
+    def draw(self, lots: Array) -> tuple[Array, Array]:
+        """The ids and masses of the steps at these shares, from 0 to 1, of the total mass."""
+        reader, masses = self._caught_up(), np.empty(len(lots))
+        return sum_tree.draw(reader.table, self._sums, self._store.n_streams, lots, masses), masses
+
+    def masses(self, ids: Array) -> Array:
+        """Of steps that are held."""
+        reader = self._caught_up()
+        return sum_tree.masses_of(sum_tree.get_codes(reader.table, reader.locate(ids)[0]))
+
+    def update(self, ids: Array, masses: Array) -> None:
+        """Set the masses of those steps that are still held."""
+        reader = self._caught_up()
+        highest = sum_tree.set_codes(reader.table, self._sums, reader.locate(ids)[0], sum_tree.codes_of(masses))
+        self.highest = max(self.highest, highest)
+
+    def _caught_up(self) -> Reader:
+        reader = self._store.reader()
+        if self._summed is None or self._summed() is not reader:
+            self._sums = np.zeros((len(reader.table) // sum_tree.GROUP_ROWS + 1, 1 + sum_tree.GROUP_ROWS))
+            sum_tree.add_up(reader.table, self._sums)
+            self._summed = weakref.ref(reader)
+        sum_tree.catch_up(reader.table, reader.index, self._sums, reader.steps, self._seen, self.highest)
+        return reader
+
+    def state(self) -> State:
+        """To be taken when no segment is open."""
+        rows = self._caught_up().table
+        return {"codes": sum_tree.get_codes(rows, places_of(rows[:, table.COUNT])), "highest": self.highest}
+
+    def restore(self, state: State) -> None:
+        """To be called once the store is restored."""
+        self._seen = self._store.contents.progress.steps.copy()
+        reader = self._caught_up()
+        places = places_of(reader.table[:, table.COUNT])
+        codes, self.highest = checked(state["codes"], np.uint16, len(places)), int(state["highest"])
+        in_range = sum_tree.UNIT_CODE <= self.highest <= sum_tree.MOST_CODE >= codes.max(initial=0)
+        require(in_range, "a priority is out of range")
+        first_offsets = reader.steps[OLDEST, reader.table[:, table.STREAM]] - reader.table[:, table.FIRST_STEP]
+        in_window = places[:, 1] >= first_offsets[places[:, 0]]
+        require(np.array_equal(codes > 0, in_window), "its priorities are not those of its steps")
+        sum_tree.set_codes(reader.table, self._sums, places, codes.astype(np.int64))

@@ -1,0 +1,57 @@
+"""Users' own values as saved state, so that they need no pickle."""
+
+import ast
+from typing import Any
+
+import numpy as np
+
+from ..arrays import is_tensor
+
+_CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+
+
+def dtype_state(dtype: np.dtype[Any]) -> str:
+    return repr(np.lib.format.dtype_to_descr(dtype))
+
+
+def dtype_from(state: str) -> np.dtype[Any]:
+    try:
+        dtype = np.lib.format.descr_to_dtype(ast.literal_eval(state))
+    except SyntaxError as error:
+        raise ValueError(f"{state!r:.50} is not a dtype") from error
+    if dtype.hasobject:
+        raise ValueError("objects cannot be saved")
+    return dtype
+
+
+def state_of(value: Any) -> Any:
+    """:raise TypeError: unless it is made of numbers, text, arrays, tensors, lists, tuples, sets and dicts."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in _CONTAINERS.values():
+        return [type(value).__name__, [state_of(item) for item in value]]
+    if type(value) is dict:
+        return ["dict", [state_of(item) for item in value.items()]]
+    if is_tensor(value) and not value.requires_grad:
+        return ["tensor", state_of(value.numpy(force=True))]
+    if isinstance(value, np.generic):
+        return ["scalar", state_of(np.asarray(value))]
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return ["array", [dtype_state(value.dtype), value.shape, np.frombuffer(value.tobytes(), np.uint8)]]
+    raise TypeError(f"a {type(value).__name__} is not plain data")
+
+
+def value_from(state: Any) -> Any:
+    if not isinstance(state, list):
+        return state
+    kind, content = state
+    if kind == "array":
+        dtype, shape, data = content
+        return np.frombuffer(data, dtype_from(dtype)).reshape(shape).copy()
+    if kind == "scalar":
+        return value_from(content)[()]
+    if kind == "tensor":
+        import torch
+
+        return torch.from_numpy(value_from(content))
+    return (dict if kind == "dict" else _CONTAINERS[kind])(map(value_from, content))

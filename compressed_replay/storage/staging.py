@@ -1,0 +1,116 @@
+"""Check the values of a step, and lay them out for storing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_numpy, is_bfloat16, is_tensor
+from .schema import END, Field, Schema, check_size
+
+Pair = tuple[Array, Array | None]  # The values of a coded field and of any twin, (streams, *shape) each.
+
+
+def _array_of(name: str, values: Any) -> Array:
+    try:
+        array = as_numpy(values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Cannot store this {name!r}: {error}") from error
+    if array.dtype.hasobject:
+        raise ValueError(f"{name!r} must be an array of plain values, not a {type(values).__name__} of objects.")
+    return array
+
+
+def field_of(name: str, values: Any, count: int) -> Field:
+    """The field of which these are ``count`` steps."""
+    array = _array_of(name, values)
+    if array.shape[:1] != (count,):
+        raise ValueError(f"{name!r} has shape {array.shape}, but its first axis must be the {count} streams added to.")
+    if is_bfloat16(values):
+        return Field(array.shape[1:], np.dtype(np.uint16), bfloat16=True)
+    return Field(array.shape[1:], array.dtype)
+
+
+def conformed(name: str, values: Any, field: Field, leading: tuple[int, ...], same_dtype: bool) -> Array:
+    """Values of shape (*leading, *field.shape) in the field's dtype, which must hold them unchanged.
+
+    :param same_dtype: whether arrays must have that dtype already. Python's numbers never have to.
+    """
+    array = _array_of(name, values)
+    if array.shape != leading + field.shape:
+        raise ValueError(f"{name!r} has shape {array.shape}, but {leading + field.shape} was expected.")
+    if is_bfloat16(values) and field.bfloat16:
+        return (array.view(np.uint32) >> 16).astype(np.uint16)
+    if array.dtype == field.dtype and not field.bfloat16:
+        return array
+    typed = isinstance(values, np.ndarray) or is_tensor(values)
+    if not (field.bfloat16 or (typed and same_dtype)) and {array.dtype.kind, field.dtype.kind} <= set("buif"):
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = array.astype(field.dtype)
+        if (field.dtype.kind == "f" and not typed) or np.array_equal(cast, array, equal_nan=True):
+            return cast
+    wanted = "bfloat16" if field.bfloat16 else field.dtype
+    raise ValueError(f"{name!r} is kept as {wanted}, but these values are {array.dtype}. Convert them first.")
+
+
+class Staging:
+    """Holds the records of the steps that are being added, one for each stream.
+
+    :param converts: whether values are converted to their fields' dtypes as in an assignment to an array.
+    """
+
+    def __init__(self, schema: Schema, n_streams: int, converts: bool) -> None:
+        check_size("The small fields of one step of all streams", n_streams * schema.record.itemsize)
+        self._schema, self._converts = schema, converts
+        self.records = np.zeros((n_streams, schema.record.itemsize), np.uint8)
+        columns = schema.structured(self.records)
+        self._columns = {name: columns[name] for name in schema.column_fields}
+        self._ends = columns[END] if END in schema.end_names else None
+        self._pair_names = [(name, schema.twins.get(name)) for name in schema.coded]
+        self.links = [columns[name] for name in schema.link_names]
+
+    def fill(self, step: Mapping[str, Any], ends: Any, count: int) -> list[Pair]:
+        """Fill the first ``count`` records, and return the values of the coded fields."""
+        fields, is_partial = self._schema.fields, count < len(self.records)
+        if step.keys() != fields.keys():
+            missing, unknown = (
+                [name for name in fields if name not in step],
+                [name for name in step if name not in fields],
+            )
+            fault = f"lacks {missing}" if missing else f"has the new fields {unknown}"
+            raise ValueError(f"This step {fault}. Every step must have the same fields: {list(fields)}.")
+        for name, column in self._columns.items():
+            values = step[name]
+            if not self._converts:
+                values = self._conformed(name, values, count)
+            elif type(values) is not np.ndarray:
+                values = _array_of(name, values)
+            try:
+                (column[:count] if is_partial else column)[...] = values
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"Cannot store these {name}: {error}.") from error
+        if self._ends is not None:
+            self._ends[:count] = False if ends is None else _flags(ends, count)
+        elif ends is not None:
+            raise ValueError(f"Episodes end by the fields {self._schema.end_names} here, so leave ends out.")
+        return [
+            (self._conformed(name, step[name], count), self._conformed(twin, step[twin], count) if twin else None)
+            for name, twin in self._pair_names
+        ]
+
+    def _conformed(self, name: str, values: Any, count: int) -> Array:
+        field = self._schema.fields[name]
+        if type(values) is np.ndarray and values.dtype == field.dtype and values.shape == (count, *field.shape):
+            return values
+        if self._converts:
+            values = _array_of(name, values).astype(field.dtype, copy=False)
+        return conformed(name, values, field, (count,), same_dtype=True)
+
+
+def _flags(ends: Any, count: int) -> Array:
+    flags = _array_of("ends", ends)
+    if flags.size != count or flags.dtype.kind not in "buif":
+        raise ValueError(
+            f"ends must be one flag for each of {count} streams, not {flags.dtype} of shape {flags.shape}."
+        )
+    return flags.reshape(count)

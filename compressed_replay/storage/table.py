@@ -1,0 +1,216 @@
+"""Kernels that find and read steps through the table of segments.
+
+The table is int64 with a row for each segment, oldest first, and the open ones last. ``index`` is (2, rows):
+a key of each row's stream and first step, sorted, and the row of each key. A *place* is a pair: a
+segment's row, or -1 for nowhere, and a step's offset in it.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from ..kernels import tracks
+from ..kernels.jit import helper, kernel, view_helper
+from ..kernels.memory import bytes_at, load32, load64
+from ..kernels.search import last_at_most64
+from .progress import NEXT, OLDEST
+from .records import copy_value, value_offset
+
+# RECORDS and PRIORITIES are addresses. An open segment's records are not packed; its RECORD_BYTES is minus
+# the size of one, and its COUNT is the room that it has. Each coded field adds two more columns: its track's
+# address and its format's key.
+STREAM, FIRST_STEP, COUNT, RECORDS, RECORD_BYTES, PRIORITIES, _FIELDS = range(7)
+STEP_BITS = 42
+
+
+def width(n_coded: int) -> int:
+    return _FIELDS + 2 * n_coded
+
+
+def track_column(number: int) -> int:
+    return _FIELDS + 2 * number
+
+
+@kernel
+def count_frames(rows: Array, number: int) -> int:
+    total = 0
+    for address in rows[:, _FIELDS + 2 * number]:
+        total += load64(bytes_at(address, tracks.HEADER_BYTES), tracks.N_FRAMES)
+    return total
+
+
+@helper
+def find_row(table: Array, index: Array, stream: int, step: int) -> int:
+    """The row whose steps, or whose room for them, include this one, or -1."""
+    if len(table) == 0:
+        return -1
+    row = index[1, last_at_most64(index, 0, 8, len(table), stream << STEP_BITS | step)]
+    return row if table[row, STREAM] == stream and 0 <= step - table[row, FIRST_STEP] < table[row, COUNT] else -1
+
+
+@helper
+def find(table: Array, index: Array, steps: Array, step_id: int, guess: int) -> tuple[int, int]:
+    """The place of a step. ``guess`` is a row to try first, or -1."""
+    step, stream = divmod(step_id, steps.shape[1])
+    if not steps[OLDEST, stream] <= step < steps[NEXT, stream]:
+        return -1, 0
+    row = guess
+    if row < 0 or table[row, STREAM] != stream or not 0 <= step - table[row, FIRST_STEP] < table[row, COUNT]:
+        row = find_row(table, index, stream, step)
+    return (row, step - table[row, FIRST_STEP]) if row >= 0 else (-1, 0)
+
+
+@kernel
+def locate(table: Array, index: Array, steps: Array, ids: Array, places: Array) -> int:
+    """Fill in the place of each id. Return how many are nowhere."""
+    row, n_missing = -1, 0
+    for i in range(len(ids)):
+        row, places[i, 1] = find(table, index, steps, ids[i], row)
+        places[i, 0] = row
+        n_missing += row < 0
+    return n_missing
+
+
+@view_helper
+def _records(table: Array, row: int) -> Array:
+    size = table[row, RECORD_BYTES]
+    return bytes_at(table[row, RECORDS], max(size, -size * table[row, COUNT]))
+
+
+@helper
+def _value(table: Array, row: int, offset: int, columns: Array, column: int) -> tuple[int, bool]:
+    """Where a step's value of a column lies in its segment's records, and whether no other step shares it."""
+    if table[row, RECORD_BYTES] < 0:
+        return -table[row, RECORD_BYTES] * offset + columns[column, 0], True
+    return value_offset(_records(table, row), offset, column, columns[column, 1])
+
+
+@helper
+def _ends_episode(table: Array, row: int, offset: int, columns: Array, end_columns: Array) -> bool:
+    for column in end_columns:
+        at, _ = _value(table, row, offset, columns, column)
+        for byte in _records(table, row)[at : at + columns[column, 1]]:
+            if byte:
+                return True
+    return False
+
+
+@kernel
+def follow(
+    table: Array, index: Array, steps: Array, columns: Array, end_columns: Array, ids: Array, length: int
+) -> Array:
+    """How many steps in a row are held from each id on, at most ``length`` and up to an episode's last."""
+    counts = np.zeros(len(ids), np.int64)
+    for i in range(len(ids)):
+        row = -1
+        while counts[i] < length:
+            row, offset = find(table, index, steps, ids[i] + counts[i] * steps.shape[1], row)
+            if row < 0:
+                break
+            counts[i] += 1
+            if _ends_episode(table, row, offset, columns, end_columns):
+                break
+    return counts
+
+
+@kernel
+def gather(table: Array, places: Array, columns: Array, wanted: Array, out: Array) -> None:
+    """Copy values to ``out``. ``wanted`` has a row for each column to read: its number, its start and its stride.
+
+    Places that are nowhere are passed over.
+    """
+    for i in range(len(places)):
+        if places[i, 0] >= 0:
+            for j in range(len(wanted)):
+                column = wanted[j, 0]
+                at, _ = _value(table, places[i, 0], places[i, 1], columns, column)
+                copy_value(out, wanted[j, 1] + i * wanted[j, 2], _records(table, places[i, 0]), at, columns[column, 1])
+
+
+@kernel
+def scatter(table: Array, places: Array, columns: Array, column: int, values: Array) -> Array:
+    """Overwrite a column with uint8 ``values`` in place. Return where that could not be done, as it is packed."""
+    left, size = np.zeros(len(places), np.bool_), columns[column, 1]
+    for i in range(len(places)):
+        at, is_own = _value(table, places[i, 0], places[i, 1], columns, column)
+        if is_own:
+            copy_value(_records(table, places[i, 0]), at, values, i * size, size)
+        left[i] = not is_own
+    return left
+
+
+@kernel
+def request_stacks(
+    table: Array, number: int, columns: Array, link: int, places: Array, more: Array, side: int
+) -> Array:
+    """Requests for a coded field's stacks at ``places`` and, in the slots after them, its twin's at ``more``.
+
+    The two requests of a step are neighbours, so that a codec can share their frames.
+
+    :param link: the field's column of links.
+    :param side: 1, or 0 if ``more`` is to be read from the field itself too.
+    """
+    requests, count = np.empty((len(places) + len(more), tracks.REQUEST_COLUMNS), np.int64), 0
+    for i in range(max(len(places), len(more))):
+        for own, own_side, slot in ((places, 0, i), (more, side, len(places) + i)):
+            if i < len(own) and own[i, 0] >= 0:
+                row, offset = own[i, 0], own[i, 1]
+                records, (at, _) = _records(table, row), _value(table, row, offset, columns, link)
+                # A link is an int32, and is negative where steps outnumber frames.
+                requests[count, tracks.FIRST] = offset + np.int32(load32(records, at + 4 * own_side))
+                requests[count, tracks.ADDRESS] = table[row, _FIELDS + 2 * number]
+                requests[count, tracks.FORMAT] = table[row, _FIELDS + 2 * number + 1]
+                requests[count, tracks.SLOT] = slot
+                count += 1
+    return requests[:count]
+
+
+@kernel
+def ids_at(table: Array, groups: Array, steps: Array, positions: Array) -> Array:
+    """The ids at positions in the list of all steps held.
+
+    Neighbouring rows with the same steps are a group, which is listed step by step.
+
+    :param groups: (2, closed groups + 1): the position of each one's first step, and its first row.
+    """
+    n_streams, ids = steps.shape[1], np.empty(len(positions), np.int64)
+    n_closed, first_open = groups[0, -1], groups[1, -1]
+    open_starts, are_even = np.zeros(len(table) - first_open + 1, np.int64), True
+    for stream in range(len(open_starts) - 1):
+        count = steps[NEXT, stream] - table[first_open + stream, FIRST_STEP]
+        open_starts[stream + 1] = open_starts[stream] + count
+        are_even &= count == open_starts[1]
+    for i in range(len(positions)):
+        if positions[i] < n_closed:
+            group = last_at_most64(groups, 0, 8, groups.shape[1], positions[i])
+            offset, member = divmod(positions[i] - groups[0, group], groups[1, group + 1] - groups[1, group])
+            row = groups[1, group] + member
+        elif are_even:
+            offset, stream = divmod(positions[i] - n_closed, n_streams)
+            row = first_open + stream
+        else:
+            stream = last_at_most64(open_starts, 0, 8, n_streams, positions[i] - n_closed)
+            row, offset = first_open + stream, positions[i] - n_closed - open_starts[stream]
+        ids[i] = (table[row, FIRST_STEP] + offset) * n_streams + table[row, STREAM]
+    return ids
+
+
+@kernel
+def split_requests(requests: Array, picks: Array) -> Array:
+    """Requests for single frames, none repeated by a neighbour.
+
+    :param picks: (slots, depth), receives which of those frames make up each stack.
+    """
+    depth, count = picks.shape[1], 0
+    frames = np.empty((len(requests) * depth, tracks.REQUEST_COLUMNS), np.int64)
+    for row in range(len(requests)):
+        slot, shift = requests[row, tracks.SLOT], tracks.shift_from_last(requests, row, depth)
+        for i in range(depth):
+            if i + shift < depth:
+                picks[slot, i] = picks[requests[row - 1, tracks.SLOT], i + shift]
+                continue
+            for column in range(tracks.REQUEST_COLUMNS):
+                frames[count, column] = requests[row, column]
+            frames[count, tracks.FIRST] += i
+            frames[count, tracks.SLOT] = picks[slot, i] = count
+            count += 1
+    return frames[:count]
