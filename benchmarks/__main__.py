@@ -12,6 +12,7 @@ from .prioritized import prioritized
 from .progressive import progressive, progressive_probes
 from .progressive_speed import progressive_speed
 from .report import report
+from .scale import scale
 from .soak import soak
 from .startup import startup
 from .wide import wide
@@ -19,7 +20,7 @@ from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
-        *(peers, million, wide, startup, soak, prioritized, estimates),
+        *(peers, million, wide, scale, startup, soak, prioritized, estimates),
         *(lossy, bounds, paper, ablations, drift, continual, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),

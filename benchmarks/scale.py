@@ -48,7 +48,8 @@ def _steps(observe: Callable[[], Array], n_envs: int, n_transitions: int) -> Ite
 
 
 def _vectors(n_envs: int, n_transitions: int) -> Iterator[tuple[Any, ...]]:
-    return _steps(partial(np.random.default_rng(1).random, (n_envs, 48), np.float32), n_envs, n_transitions)
+    rng = np.random.default_rng(1)
+    return _steps(lambda: rng.random((n_envs, 48), np.float32), n_envs, n_transitions)
 
 
 def _summary(times: list[float], n_envs: int) -> dict[str, float]:
@@ -63,15 +64,18 @@ def _under_a_budget(kind: Any, n_envs: int) -> dict[str, Any]:
 
 
 def _beside_sb3(n_envs: int) -> dict[str, Any]:
-    size, count = 1_000_000, 2_000_000
-    warm = CompressedReplayBuffer(size // 100, _VECTOR, _ACTIONS, "cpu", n_envs)
-    timing.time_adds(warm, _vectors(n_envs, 100_000))
-    warm.sample(1)
+    """Both are timed once they have wrapped, and so need no new memory."""
+    size = count = 1_000_000
     buffers: dict[str, Any] = {
         "ours": CompressedReplayBuffer(size, _VECTOR, _ACTIONS, "cpu", n_envs),
         "stock": rivals.stock(size, _VECTOR, _ACTIONS, n_envs=n_envs),
     }
-    adds = timing.adds_in_turns({name: (each, _vectors(n_envs, count), count // n_envs) for name, each in buffers.items()})
+    for buffer in buffers.values():
+        timing.time_adds(buffer, _vectors(n_envs, size * 3 // 2))
+        buffer.sample(1)
+    adds = timing.adds_in_turns(
+        {name: (each, _vectors(n_envs, count), count // n_envs) for name, each in buffers.items()}
+    )
     samples: dict[str, dict[str, float]] = {}
     for batch in (256, 32_768):  # With an add before each, as in training, where a buffer has to take it in.
         times: dict[str, list[float]] = {name: [] for name in buffers}
@@ -91,7 +95,8 @@ def _lossy(shape: tuple[int, ...], n_envs: int) -> CompressedReplayBuffer:
 
 def _noisy(n_envs: int) -> dict[str, Any]:
     """A square that wanders over a ramp, under noise of up to 3. Actions and rewards are left at zero."""
-    rng, buffer, sizes = np.random.default_rng(0), _lossy((1, 32, 32), n_envs), {}
+    rng, buffer = np.random.default_rng(0), _lossy((1, 32, 32), n_envs)
+    peaks = {100_000: 0, 400_000: 0}  # Of nbytes, over the half of the run before each count.
     corners, pixels = rng.integers(26, size=(2, n_envs, 1)), np.arange(32)
 
     def observe() -> Array:
@@ -103,10 +108,11 @@ def _noisy(n_envs: int) -> dict[str, Any]:
     times, nothing = [], np.zeros((n_envs, 12))
     for obs, next_obs, _, _, done, infos in _steps(observe, n_envs, 400_000):
         times += timing.time_adds(buffer, [(obs, next_obs, nothing, 0, done, infos)])
-        if len(times) * n_envs > 50_000:  # The peak over the half before each mark.
-            mark = "100000" if len(times) * n_envs <= 100_000 else "400000"
-            sizes[mark] = max(sizes.get(mark, 0), buffer.nbytes) if len(times) % max(1024 // n_envs, 1) == 0 else sizes.get(mark, 0)
-    return _summary(times[len(times) // 10 :], n_envs) | {"peak_bytes": sizes}
+        count = len(times) * n_envs
+        for mark in peaks:
+            if mark // 2 < count <= mark and count % 1024 == 0:
+                peaks[mark] = max(peaks[mark], buffer.nbytes)
+    return _summary(times[len(times) // 10 :], n_envs) | {"peak_bytes": peaks}
 
 
 def _camera() -> dict[str, Any]:
@@ -130,8 +136,12 @@ def _camera() -> dict[str, Any]:
 def _sequences(game: str) -> dict[str, Any]:
     """``sample(16, length=64)`` of single frames and of stacks, beside the same gather from plain arrays."""
     count, rng, outcome = 30_000, np.random.default_rng(0), {}
-    steps = [(obs, action, reward, done) for obs, _, action, reward, done, _ in recorded(game, count).transitions(count)]
-    stacks, actions, rewards, dones = (np.ascontiguousarray(np.concatenate(column)) for column in zip(*steps, strict=True))
+    steps = [
+        (obs, action, reward, done) for obs, _, action, reward, done, _ in recorded(game, count).transitions(count)
+    ]
+    stacks, actions, rewards, dones = (
+        np.ascontiguousarray(np.concatenate(column)) for column in zip(*steps, strict=True)
+    )
     for name, images in [("frames", stacks[:, -1].copy()), ("stacks", stacks)]:
         replay, arrays = Replay(count), {"image": images, "action": actions, "reward": rewards}
         for i in range(count):

@@ -124,7 +124,7 @@ class Replay(Saveable):
             pairs = manager.staging.fill(step, ends, len(chosen))
             if self._manager is None:
                 self._adopt(manager)
-            return manager.add(pairs, chosen, in_turn=chosen is self._all_streams)
+            return manager.add(pairs, chosen, chosen is self._all_streams)
 
     def _checked_streams(self, streams: Any) -> Array:
         chosen = as_numpy(streams)
@@ -158,7 +158,7 @@ class Replay(Saveable):
         with self.lock:
             manager, flat = self._started, ids.reshape(-1)
             schema, priorities = manager.store.schema, None
-            if len(unknown := flat[~self._were_given(flat)]):
+            if manager.store.reader().locate(flat)[1] and len(unknown := flat[~self._were_given(flat)]):
                 raise ValueError(f"Id {unknown[0]} is not from this buffer. Pass the ids or keys of its own batches.")
             if self._prioritized and "priority" in given:
                 priorities = as_numpy(given.pop("priority"))

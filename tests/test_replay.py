@@ -1,5 +1,6 @@
 """``Replay``: its fields, its draws, its refusals and many streams."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -59,9 +60,9 @@ def test_tensors_go_in_and_come_out():
     [
         ({"step": {"image": np.zeros((2, 20, 20), np.uint8)}}, r"lacks \['action'\]"),
         ({"more": np.zeros(2)}, r"new fields \['more'\]"),
-        ({"image": np.zeros((2, 20, 21), np.uint8)}, r"'image' has shape \(2, 20, 21\)"),
+        ({"image": np.zeros((2, 20, 21), np.uint8)}, r"image has shape \(2, 20, 21\)"),
         ({"image": np.zeros((2, 20, 20))}, "'image' is kept as uint8"),
-        ({"action": np.zeros(1, int)}, "'action' has shape"),
+        ({"action": np.zeros(1, int)}, "action has shape"),
         ({"action": [0.5, 1]}, "'action' is kept as int64"),
         ({"action": [[1], [2, 3]]}, "'action'"),
         ({"action": {"arm": [1, 2]}}, "'action' must be an array"),
@@ -217,15 +218,12 @@ def test_a_thousand_streams_under_a_budget_take_few_pages(options):
 
 
 def test_recoding_keeps_up_with_many_streams():
-    rng, sizes = np.random.default_rng(0), []
-    for n_streams in (4, 128):
-        replay = Replay(n_streams=n_streams, max_error=8, aqm={"levels": 1, "words": 16})
-        for _ in range(16384 // n_streams):
-            replay.add({"image": rng.integers(100, 108, (n_streams, 32, 32), np.uint8)})
-        exact, lossy = replay.stats()["frames_by_level"]
-        sizes.append(replay.nbytes)
-        assert exact < lossy / 4
-    assert sizes[1] < 2 * sizes[0]
+    rng, replay = np.random.default_rng(0), Replay(n_streams=128, max_error=8, aqm={"levels": 1, "words": 16})
+    for _ in range(256):
+        replay.add({"image": rng.integers(100, 108, (128, 32, 32), np.uint8)})
+    exact, lossy = replay.stats()["frames_by_level"]
+    assert exact < lossy / 4
+    assert replay.nbytes < len(replay) * 32 * 32 * 3 / 8 / 2  # Half of what three bits of noise a pixel take.
 
 
 def test_ctrl_c_at_any_line_adds_or_rewrites_whole_values():
@@ -244,9 +242,9 @@ def test_ctrl_c_at_any_line_adds_or_rewrites_whole_values():
         if len(replay):
             batch = replay.sample(8)
             interrupted(
-                lambda: replay.update(batch["id"], turn=batch["turn"], priority=rng.random(8)),
+                functools.partial(replay.update, batch["id"], turn=batch["turn"], priority=rng.random(8)),
                 int(2 ** rng.uniform(5, 10)),
-            )  # noqa: B023
+            )
             assert (batch["image"] == batch["turn"][:, None, None] % 256).all()
             assert_identical(batch["id"] % 3, batch["stream"])
     kept = pickle.loads(pickle.dumps(replay)).get(replay.ids())["turn"]

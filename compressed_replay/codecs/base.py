@@ -158,6 +158,10 @@ class Writer(ABC):
             tracks.copy_tracks(self.tracks, np.arange(len(larger)), np.full(len(larger), larger.shape[1]), larger)
             self.tracks = larger
 
+    def reuse(self, old_tracks: Array) -> None:
+        """Start in the memory of other tracks. For thousands of streams, new memory costs more than filling it."""
+        self.tracks = _emptied(old_tracks)
+
     def finished_sizes(self) -> Array:
         """End the tracks, which take no more frames after this. Return each one's size without its free room."""
         return finished_sizes(self.tracks)
@@ -183,7 +187,10 @@ class Writer(ABC):
 
 
 def empty_tracks(count: int, size: int) -> Array:
-    out = np.zeros((count, size + 7 & ~7), np.uint8)
+    return _emptied(np.zeros((count, size + 7 & ~7), np.uint8))
+
+
+def _emptied(out: Array) -> Array:
     out.view(np.int64)[:, :4] = out.shape[1], 0, 0, 8 * tracks.HEADER_BYTES
     return out
 

@@ -6,7 +6,7 @@ from typing import Self
 from ..arrays import Array, State
 from ..checks import require
 from ..kernels import tracks
-from ..kernels.jit import kernel
+from ..kernels.jit import lean_kernel
 from ..kernels.memory import copy_bytes, load64, store64
 from .base import Codec, Writer
 from .layout import Layout
@@ -62,7 +62,7 @@ class PlainWriter(Writer):
         return _append_frames(self.tracks, frames, streams, start)
 
 
-@kernel
+@lean_kernel
 def _append_frames(all_tracks: Array, frames: Array, streams: Array, start: int) -> int:
     frame_bytes = frames.shape[1]
     for i in range(start, len(streams)):
@@ -75,7 +75,7 @@ def _append_frames(all_tracks: Array, frames: Array, streams: Array, start: int)
     return len(streams)
 
 
-@kernel
+@lean_kernel
 def copy_frames(requests: Array, stacks: Array, to_tracks: bool) -> bool:
     """Copy between tracks and ``stacks``. Return whether all the frames lay within their tracks."""
     _, depth, frame_bytes = stacks.shape

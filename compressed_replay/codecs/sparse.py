@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array, State
 from ..checks import require
 from ..kernels import tracks
-from ..kernels.jit import helper, kernel
+from ..kernels.jit import helper, lean_kernel
 from ..kernels.memory import bit_length, copy_bytes, load8, load16, load32, load64, store8, store16, store32, store64
 from .base import Codec, Writer
 from .layout import Layout
@@ -83,7 +83,7 @@ def _store(data: Array, at: int, word_bytes: int, word: int) -> None:
         store8(data, at, word)
 
 
-@kernel
+@lean_kernel
 def append_sparse(all_tracks: Array, frames: Array, streams: Array, start: int, word_bytes: int) -> int:
     """Append ``frames[i]`` to track ``streams[i]`` from ``start`` on. Return where room ran out."""
     frame_bytes = frames.shape[1]
@@ -139,7 +139,7 @@ def _read_frame(track: Array, number: int, out: Array, out_at: int, word_bytes: 
     return True
 
 
-@kernel
+@lean_kernel
 def read_sparse(requests: Array, out: Array, word_bytes: int) -> bool:
     """Serve requests into ``out``, (slots, depth, frame bytes). Return whether the codes were sound."""
     _, depth, frame_bytes = out.shape

@@ -35,7 +35,7 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, allocates: bool = True) -> Function:
     """Compile a function that Python calls. Ctrl-C cannot land inside one, so each call is atomic.
 
     It must not return an array inside a tuple: numba runs Python code to wrap each array, and if Ctrl-C
@@ -44,10 +44,15 @@ def kernel(function: Function) -> Function:
     # Numba's cache watches only a kernel's own file, and would serve stale code after a helper
     # in another file changed. It names its files after the qualified name.
     function.__qualname__ += f"_{_FINGERPRINT}"
-    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", _nrt=allocates)(function)  # type: ignore[call-overload]
     with suppress(RuntimeError):  # There is nowhere to write a cache, so every process compiles.
         compiled._cache = _OptionalCache(function)  # All that cache=True does, with our class.
     return cast(Function, compiled)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that counts no references, so it cannot allocate. A call of it costs half as much."""
+    return kernel(function, allocates=False)
 
 
 def helper(function: Function, inlined: bool = True) -> Function:

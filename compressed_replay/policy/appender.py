@@ -1,5 +1,7 @@
 """Write steps to the open block, and decide when that closes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..arrays import Array
@@ -11,7 +13,7 @@ from ..storage.pages import Source
 from ..storage.staging import Pair, Staging
 from ..storage.store import Store
 from .chooser import CodecChooser
-from .compaction import retire_worn
+from .compaction import drop_false_start, retire_worn
 from .limits import Limits
 
 _SHORT_STEPS = 96  # In a shorter segment, the repeated first stack weighs too much.
@@ -38,12 +40,10 @@ class Appender:
                 for chooser, pair in zip(self.choosers, pairs, strict=True):
                     chooser.adopt(chooser.seek_layout(pair, streams))
             block = self.open()
-        for n_failures in range(3):
-            try:
-                grew = block.append(pairs, staging, streams, ids)
-                break
-            except CodecFullError:
-                block = self._reopen(n_failures)
+        try:
+            grew = block.append(pairs, staging, streams, ids)
+        except CodecFullError:
+            block, grew = self._retry(Block.append, pairs, staging, streams, ids), True
         for number, field in enumerate(block.fields):
             if field.n_missed:
                 self.choosers[number].note_misses(
@@ -59,12 +59,10 @@ class Appender:
         block = self._store.contents.block
         if block is None or not self._can_continue(block):
             block = self.open()
-        for n_failures in range(3):
-            try:
-                block.extend(clip)
-                break
-            except CodecFullError:
-                block = self._reopen(n_failures)
+        try:
+            block.extend(clip)
+        except CodecFullError:
+            block = self._retry(Block.extend, clip)
         self._review(block)
 
     def _can_continue(self, block: Block) -> bool:
@@ -73,17 +71,25 @@ class Appender:
                 return False
         return block.is_sound and block.longest < self._most_steps
 
-    def _reopen(self, n_failures: int) -> Block:
-        """Start new codebooks. One step of huge frames may not fit even those, and then goes to a fixed codec."""
-        for chooser in self.choosers:
-            if chooser.learner:
-                chooser.retire(Chunks(chooser.layout.frame_bytes, differenced=False) if n_failures else None)
-        return self.open()
+    def _retry(self, write: Callable[..., object], *arguments: object) -> Block:
+        """Write to new codebooks. One step of huge frames may not fit even those, and then goes to a fixed codec."""
+        learning = [chooser for chooser in self.choosers if chooser.learner]
+        for chooser in learning:
+            chooser.retire()
+        try:
+            write(block := self.open(), *arguments)
+        except CodecFullError:
+            for chooser in learning:
+                chooser.retire(Chunks(chooser.layout.frame_bytes, differenced=False))
+            write(block := self.open(), *arguments)
+        return block
 
     def open(self) -> Block:
         """Close any block, and open the next."""
-        store = self._store
+        store, block = self._store, self._store.contents.block
         store.close()
+        if store.pages and store.clock <= 2 * store.n_streams:
+            drop_false_start(store)
         retire_worn(self.choosers, store.pages, self._limits.waste_bytes)
         self._most_steps, self._settled = self._limits.segment_steps, [(0, 0)] * len(self.choosers)
         if self._recodes:  # Only closed pages move up the levels, so the first ones are short.
@@ -92,7 +98,10 @@ class Appender:
         if store.pages and not self._has_budget:
             last_length = store.pages[-1].duration // store.n_streams
             room = last_length if last_length <= _SHORT_STEPS else last_length // 2
-        return store.open([chooser.open(store.n_streams) for chooser in self.choosers], min(room, self._most_steps))
+        fields = [
+            chooser.open(store.n_streams, block.fields[i] if block else None) for i, chooser in enumerate(self.choosers)
+        ]
+        return store.open(fields, min(room, self._most_steps))
 
     def _review(self, block: Block) -> None:
         """Let the choosers reconsider, and end the block if it is large enough."""
@@ -102,7 +111,8 @@ class Appender:
             (spent_before, frames_before), self._settled[number] = self._settled[number], (spent, frames)
             if field.format is chooser.format:
                 tracks = field.writer.tracks
-                chooser.track_size = tracks.shape[1] * 7 // 8  # A little less, so that it can also fall.
+                if not self._recodes:  # Else the last tracks are still there, waiting for their turn.
+                    chooser.track_size = tracks.shape[1] * 7 // 8  # A little less, so that it can also fall.
                 spent += field.format.codec.take_new_bytes()
                 chooser.settle(
                     spent - spent_before, frames - frames_before, tracks[active[block.longest % len(active)]]
@@ -114,9 +124,8 @@ class Appender:
         store, limits, segment_bytes, n_steps = self._store, self._limits, block.segment_bytes(), block.longest
         if self._recodes:
             # Open segments are exact, and each closed one has a fixed cost. The sum is least where the two are equal.
-            open_bytes = segment_bytes * store.n_streams
             fixed_costs = store.n_held / n_steps * (_SEGMENT_COST_BYTES + segment_bytes / n_steps / 2)
-            if n_steps >= 4 and open_bytes >= max(fixed_costs, 4 * limits.segment_bytes):
+            if n_steps >= 4 and block.nbytes >= max(fixed_costs, 4 * limits.segment_bytes):
                 return True
         if n_steps < _SHORT_STEPS:
             return segment_bytes >= limits.long_segment_bytes

@@ -63,11 +63,14 @@ class CodecChooser:
                 self.format = _fixed_format(self.layout, Plain(self.layout.frame_bytes))
         return self.format
 
-    def open(self, n_streams: int) -> OpenTracks:
+    def open(self, n_streams: int, closed: OpenTracks | None = None) -> OpenTracks:
+        """:param closed: tracks that nothing reads any more."""
         format_ = self.present_format()
         writer = format_.codec.writer(n_streams)
         # Where frames hardly shrink, a track gets as long as the last, and growing it would cost more than filling it.
         foreseen = not self._coded or (self._retries and not format_.codec.learns and not format_.codec.slow)
+        if foreseen and closed and closed.format is format_:
+            writer.reuse(closed.writer.tracks)
         writer.reserve(min(self.track_size, _MOST_FORESEEN_BYTES if foreseen else _MOST_RESERVED_BYTES))
         return OpenTracks(format_, writer)
 

@@ -7,6 +7,7 @@ is no room to keep both for long, so all of them move at once to a new one.
 import numpy as np
 
 from ..codecs.base import CodecFullError, n_frames
+from ..codecs.chunks import Chunks
 from ..storage.pages import Format, Page, Pages
 from ..storage.store import Store
 from .chooser import CodecChooser
@@ -47,6 +48,16 @@ def compact_one_page(store: Store, choosers: list[CodecChooser]) -> int | None:
                     chooser.retire()
                 return pages[position].n_steps
     return None
+
+
+def drop_false_start(store: Store) -> None:
+    """Free a codebook that is larger than half its frames, as when the second step showed them to be stacked."""
+    first = store.pages[0]
+    for number, old in enumerate(first.formats):
+        frame_bytes, is_sealed = old.layout.frame_bytes, old.codec.learns and not old.codec.writable
+        if is_sealed and 2 * old.codec.sizes().total() > store.pages.live_frames[old] * frame_bytes:
+            new = Format(old.layout, Chunks(frame_bytes, differenced=False))
+            store.replace({i: _recoded(page, number, new) for i, page in enumerate(store.pages) if old in page.formats})
 
 
 def most_wasteful(pages: Pages, least_bytes: int) -> Format | None:

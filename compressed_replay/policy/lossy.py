@@ -39,6 +39,11 @@ def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
     return trainer.nbytes + _OBJECT_BYTES + background_bytes + decoder_bytes
 
 
+def _kept_share(pages: Pages) -> float:
+    """The share that eviction has left of the steps from the oldest kept to the newest."""
+    return pages.n_steps / (pages[-1].opened_at + pages[-1].duration - pages[0].opened_at)
+
+
 class LossyRecoder:
     """No stored frame depends on the attributes here, except through a live table."""
 
@@ -54,6 +59,8 @@ class LossyRecoder:
         self._cursor = [-1, 0]  # The order of the last page that has had its first turn.
         self._furthest = [-1, 0]  # The same of the newest page that the contest has counted.
         self._frames_to_trial = 0
+        self._got_harder = False  # Whether the last page took so many more bytes that a trial is due now.
+        self._just_tried = False  # Whether no page has moved since the last trial.
         self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
         self._rate = 0.0  # Bytes a frame in that format, lately.
 
@@ -138,10 +145,7 @@ class LossyRecoder:
     def next_waiting(self, pages: Pages) -> int | None:
         """The position of the oldest page that has not had its first turn, once the model is ready."""
         position = bisect_right(pages, self._cursor, key=lambda page: page.order)
-        if not (self.trainer and self.trainer.usable_levels) or position == len(pages):
-            return None
-        self._cursor = pages[position].order
-        return position
+        return position if self.trainer and self.trainer.usable_levels and position < len(pages) else None
 
     def any_revisited(self, pages: Pages) -> int | None:
         """The position of a random page that has had its first turn, to try the improved model on."""
@@ -160,14 +164,34 @@ class LossyRecoder:
         return any(format_.codec.frames_by_level(track)[-1] < n_frames(track) for track in page.track_list(self.number))
 
     def move(self, store: Store, position: int) -> int:
-        """Put a page at a higher level, if that is allowed and saves bytes. Return its number of steps."""
-        page, compressor = store.pages[position], self._compressor
+        """Put a page at a higher level, if that is allowed and saves bytes. Return its number of steps.
+
+        A trial of a newer decoder takes as long as that, so where one is due it is all that this call does.
+        """
+        page, compressor, cursor = store.pages[position], self._compressor, self._cursor
+        self._cursor = max(cursor, page.order)
         if compressor is None or not compressor.trainer.usable_levels or not self._can_move(page):
             return page.n_steps
-        codec = page.formats[self.number].codec
-        runs = [codec.decode(track) for track in page.track_list(self.number)]
-        coded = self._coded(compressor, runs, store.pages)
-        n_bytes = sum(map(len, coded)) if coded else sum(run.size for run in runs)
+        codec, count = page.formats[self.number].codec, page.n_frames[self.number]
+        runs, kept_share = [codec.decode(track) for track in page.track_list(self.number)], _kept_share(store.pages)
+        if self.format is None or self._got_harder or (self._frames_to_trial <= 0 and self._debt_bytes <= 0):
+            # A decoder is paid for only by the frames that stay, and a short page proves little.
+            horizon = min(kept_share * _HORIZON_FRAMES, kept_share * 16 * count, store.pages.n_steps / 2)
+            self._renew(compressor, np.concatenate(runs), int(horizon))
+            self._cursor = cursor
+            return page.n_steps // 2
+        coded = [track for run in runs if (track := compressor.compress(self._decoder, run)) is not None]
+        if len(coded) < len(runs):
+            coded = []
+        n_bytes = sum(map(len, coded)) if coded else count * codec.frame_bytes
+        if n_bytes / count > 1.5 * self._rate and not self._just_tried:
+            self._got_harder, self._cursor = True, cursor
+            return page.n_steps // 2
+        self._frames_to_trial -= count
+        self._just_tried = False
+        self._debt_bytes -= int(kept_share * n_bytes) if coded else 0
+        self._rate = max(n_bytes / count, (n_bytes / count + 3 * self._rate) / 4)
+
         if not codec.exact:
             most_bytes = len(page.tracks[self.number]) - 1
         elif self._config.force:
@@ -178,53 +202,28 @@ class LossyRecoder:
             if is_new and self._contest.score(page, self.number, n_bytes, self._life):
                 self._cursor = [-1, 0]  # The pages that the codebook kept get another turn.
             most_bytes = self._contest.most_bytes(page, self.number, store.pages)
-        is_neural = any(any(self._decoder.frames_by_level(track)[1:]) for track in coded or [])
+        is_neural = any(any(self._decoder.frames_by_level(track)[1:]) for track in coded)
         if coded and self.format and is_neural and n_bytes <= most_bytes:
             store.replace({position: page.changed(coded={self.number: (self.format, joined_parts(coded))})})
         return page.n_steps
 
-    def _coded(self, compressor: Compressor, runs: list[Array], pages: Pages) -> list[Array] | None:
-        """Tracks in ``self.format``, after trying a newer one if that is due or the stream has got harder."""
-        frames = runs[0] if len(runs) == 1 else np.concatenate(runs)
-
-        def attempt() -> tuple[list[Array] | None, float]:
-            coded = [compressor.compress(self._decoder, run) for run in runs]
-            good = [track for track in coded if track is not None]
-            return (good, sum(map(len, good)) / len(frames)) if len(good) == len(runs) else (None, frames.shape[1])
-
-        # A decoder is paid for only by the frames that stay. Its background comes from the frames
-        # of its trial, so on a short page that proves little.
-        kept_share = pages.n_steps / (pages[-1].opened_at + pages[-1].duration - pages[0].opened_at)
-        horizon = int(min(kept_share * _HORIZON_FRAMES, kept_share * 16 * len(frames), pages.n_steps / 2))
-        self._frames_to_trial -= len(frames)
-        due = self.format is None or (self._frames_to_trial <= 0 and self._debt_bytes <= 0)
-        if due:
-            self._renew(compressor, frames, horizon)
-        coded, rate = attempt()
-        if not due and rate > 1.5 * self._rate and self._renew(compressor, frames, horizon):
-            coded, rate = attempt()
-        if coded:
-            self._debt_bytes -= int(kept_share * rate * len(frames))
-        self._rate = max(rate, (rate + 3 * self._rate) / 4)
-        return coded
-
-    def _renew(self, compressor: Compressor, frames: Array, horizon: int) -> bool:
+    def _renew(self, compressor: Compressor, frames: Array, horizon: int) -> None:
         """Take up a decoder of the present model and background, if it would pay for itself in ``horizon`` frames."""
         self._frames_to_trial = _TRIAL_FRAMES * min(self.slowdown, 8)
-        candidate, trial = compressor.new_decoder(frames), trial_of(frames)
+        self._got_harder, self._just_tried = False, True
+        candidate, trial = compressor.new_decoder(frames, self._background), trial_of(frames)
         if self.format:
             coded = [compressor.compress(decoder, trial) for decoder in (self._decoder, candidate)]
             old, new = (trial.size if track is None else len(track) for track in coded)
             if self._debt_bytes > 0 and old < 1.5 * new:
-                return False
+                return
             # The candidate was tuned on these very frames, which flatters it.
             if (old - 1.05 * new) / len(trial) * horizon < candidate.sizes().total():
-                return False
+                return
         # The first decoder is of a model that has hardly begun, and should not be held on to.
         self._debt_bytes = _SERVICE * candidate.sizes().total() if self.format else 0
         assert self.layout
         self.format = Format(self.layout, candidate)
-        return True
 
     def stats(self) -> dict[str, float]:
         if (trainer := self.trainer) is None:
@@ -249,6 +248,7 @@ class LossyRecoder:
             "furthest": self._furthest,
             "frames_to_trial": self._frames_to_trial,
             "debt_bytes": self._debt_bytes,
+            "trial": [self._got_harder, self._just_tried],
             "rate": self._rate,
             "contest": astuple(self._contest),
             "background": self._background,
@@ -274,6 +274,7 @@ class LossyRecoder:
         self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
         self._furthest = [int(value) for value in state["furthest"]]
         self._debt_bytes = int(state["debt_bytes"])
+        self._got_harder, self._just_tried = map(bool, state.get("trial", (False, False)))
         neural_rate, track_rate, count, winning_rate = map(float, state["contest"])
         self._contest = Contest(neural_rate, track_rate, int(count), winning_rate)
         self._rng.bit_generator.state = state["rng"]

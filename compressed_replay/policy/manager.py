@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..storage.clip import Clip, CodedClip
-from ..storage.progress import UNLIMITED
+from ..storage.progress import CLOCK, UNLIMITED
 from ..storage.rewriting import rewrite
 from ..storage.schema import Schema
 from ..storage.staging import Pair, Staging
@@ -65,12 +65,13 @@ class Manager:
 
         :param in_turn: whether those are all the streams, in order.
         """
-        progress = self.store.contents.progress
+        progress, count = self.store.contents.progress, len(streams)
         if not in_turn or len(progress.arrivals):
-            progress.expect_uneven(len(streams))
-        ids, was_over, self._may_be_over = np.empty(len(streams), np.int64), self._may_be_over, True
+            progress.expect_uneven(count)
+        ids, was_over, self._may_be_over = np.empty(count, np.int64), self._may_be_over, self._evicts
         grew = self.appender.add(pairs, self.staging, streams, ids)
-        self._tend(len(streams), grew or was_over)
+        if self._evicts or progress.totals.item(CLOCK) >= self._next_due:
+            self._tend(count, grew or was_over)
         return ids
 
     def extend(self, clip: Clip | CodedClip) -> None:
@@ -120,6 +121,8 @@ class Manager:
         worked = False
         for name in self.due:
             self.due[name] = max(self.due[name], clock - n_new + 1)
+            if worked and n_new == 1:  # It waits a step, so that no add has two long pauses in a row.
+                continue
             while self.due[name] <= clock:
                 wait = _CHORES[name](self) if name == "learn" or self.budget.needs_room() else None
                 self.due[name] = clock + _IDLE_STEPS if wait is None else self.due[name] + max(wait, 1)

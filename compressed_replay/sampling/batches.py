@@ -1,5 +1,6 @@
 """Read the fields of chosen steps, as arrays or as tensors."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..storage.reader import NOWHERE, Reader
-from ..storage.schema import NEXT
+from ..storage.schema import NEXT, Schema
 from .returns import Returns
 
 # With n-step returns, these fields come from the last step summed, as do twins and the fields that end episodes.
@@ -25,17 +26,18 @@ def read_batch(
 ) -> dict[str, Any]:
     """Each named field at these places, with the steps along its first axis."""
     schema, count = reader.schema, len(ids)
-    batch: dict[str, Any] = {}
-    columns, last_places = [name for name in schema.column_fields if name in names], places
+    columns = (
+        schema.column_fields
+        if names is schema.fields
+        else tuple(name for name in schema.column_fields if name in names)
+    )
+    batch: dict[str, Any] = reader.columns(columns, places)
+    last_places = places
     if returns:
         total, batch["discount"], batch["last_id"] = returns.of(reader, ids)
-        batch[returns.reward] = total.reshape(count, *schema.fields[returns.reward].shape)
         last_places = reader.locate(batch["last_id"])[0]
-        from_last = [name for name in columns if name in (*FROM_LAST_STEP, *schema.end_names) or name.startswith(NEXT)]
-        batch.update(zip(from_last, reader.columns(from_last, last_places), strict=True))
-        columns = [name for name in columns if name not in batch]
-    if columns:
-        batch.update(zip(columns, reader.columns(columns, places), strict=True))
+        batch |= reader.columns(_from_last_step(schema, columns), last_places)
+        batch[returns.reward] = total.reshape(count, *schema.fields[returns.reward].shape)
 
     for number, name in enumerate(schema.coded):
         twin = schema.twins.get(name)
@@ -54,6 +56,11 @@ def read_batch(
         if twin and second is not NOWHERE:
             batch[twin] = stacks[len(first) :]
     return batch
+
+
+@functools.lru_cache(16)
+def _from_last_step(schema: Schema, columns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in columns if name in (*FROM_LAST_STEP, *schema.end_names) or name.startswith(NEXT))
 
 
 def _requests_of_successors(reader: Reader, number: int, ids: Array, first: Array, second: Array) -> Array:

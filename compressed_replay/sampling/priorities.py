@@ -49,7 +49,7 @@ class Priorities:
     def update(self, ids: Array, masses: Array) -> None:
         """Set the masses of those steps that are still held."""
         reader = self._caught_up()
-        highest = sum_tree.set_codes(reader.table, self._sums, reader.locate(ids)[0], sum_tree.codes_of(masses))
+        highest = sum_tree.set_masses(reader.table, self._sums, reader.locate(ids)[0], masses)
         self.highest = max(self.highest, highest)
 
     def _caught_up(self) -> Reader:
@@ -77,4 +77,4 @@ class Priorities:
         first_offsets = reader.steps[OLDEST, reader.table[:, table.STREAM]] - reader.table[:, table.FIRST_STEP]
         in_window = places[:, 1] >= first_offsets[places[:, 0]]
         require(np.array_equal(codes > 0, in_window), "its priorities are not those of its steps")
-        sum_tree.set_codes(reader.table, self._sums, places, codes.astype(np.int64))
+        sum_tree.set_masses(reader.table, self._sums, places[in_window], sum_tree.masses_of(codes[in_window]))

@@ -1,5 +1,6 @@
 """n-step returns, in the arithmetic of SB3's ``NStepReplayBuffer`` so that every bit agrees."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -48,15 +49,18 @@ class Returns(NamedTuple):
 
         :return: the returns, the discounts of what follows, and the ids of the last steps.
         """
-        n_streams, steps = reader.steps.shape[1], np.arange(self.n_steps)
-        counts = np.maximum(reader.follow(ids, self.n_steps), 1)
-        mask = steps < counts[:, None]
-        places, _ = reader.locate(np.where(mask, ids[:, None] + n_streams * steps, -1).reshape(-1))
-        rewards = reader.columns((self.reward,), places)[0].reshape(mask.shape)
+        places = np.empty((len(ids), self.n_steps, 2), np.int64)
+        counts = np.maximum(reader.follow(ids, self.n_steps, places=places), 1)
+        rewards = reader.columns((self.reward,), places.reshape(-1, 2))[self.reward].reshape(-1, self.n_steps)
         if rewards.dtype.kind != "f":
             rewards = rewards.astype(np.float32)
         if self.transform:
             rewards = self.transform(rewards)
-        dtype = np.result_type(rewards.dtype, np.float32)
-        returns = (rewards * self.gamma ** steps.astype(dtype) * mask).sum(axis=1)
-        return returns, self.gamma ** counts.astype(dtype), ids + n_streams * (counts - 1)
+        steps, powers = _powers(self.gamma, self.n_steps, rewards.dtype)
+        returns = (rewards * powers[:-1] * (steps < counts[:, None])).sum(axis=1)
+        return returns, powers[counts], ids + reader.steps.shape[1] * (counts - 1)
+
+
+@functools.lru_cache(16)
+def _powers(gamma: float, n_steps: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    return np.arange(n_steps), gamma ** np.arange(n_steps + 1, dtype=np.result_type(dtype, np.float32))

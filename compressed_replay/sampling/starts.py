@@ -11,7 +11,7 @@ from .priorities import Priorities
 
 def ids_at(store: Store, positions: Array) -> Array:
     """The ids at positions among the steps that can be read, oldest first."""
-    n_gone = store.n_held - len(store)
+    n_gone = max(store.n_held - store.window, 0)
     if n_gone and len(store.contents.progress.arrivals):  # Those that have left the window are then not the first.
         ids = store.reader().ids_at(np.arange(store.n_held))
         return ids[store.reader().follow(ids, 1, across_episodes=True) > 0][positions]

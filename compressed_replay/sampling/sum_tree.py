@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..kernels.jit import helper, kernel, view_helper
+from ..kernels.jit import helper, kernel, lean_kernel, view_helper
 from ..kernels.memory import bytes_at, load16, load64, store16, store64
 from ..kernels.search import last_at_most64
 from ..storage.block import LEAF_BYTES, LEAF_STEPS
@@ -21,11 +21,6 @@ from ..storage.table import COUNT, FIRST_STEP, PRIORITIES, STEP_BITS, STREAM, fi
 GROUP_ROWS = 32
 LEAST_CODE, UNIT_CODE, MOST_CODE = 0x0100, 0x7F00, 0xFEFF
 _DROPPED_BITS = 15
-
-
-def codes_of(masses: Array) -> Array:
-    bits = masses.astype(np.float32).view(np.int32).astype(np.int64)
-    return np.minimum(np.maximum(bits + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS, LEAST_CODE), MOST_CODE)
 
 
 def masses_of(codes: Array) -> Array:
@@ -48,7 +43,7 @@ def _mass(leaves: Array, at: int) -> Any:
 
 
 @helper
-def _leaf_sum(leaves: Array, at: int) -> Any:
+def _sum_at(leaves: Array, at: int) -> Any:
     return np.int64(load64(leaves, at)).view(np.float64)
 
 
@@ -56,7 +51,7 @@ def _leaf_sum(leaves: Array, at: int) -> Any:
 def _add_up_row(table: Array, sums: Array, row: int) -> None:
     leaves, total = _leaves(table, row), 0.0
     for at in range(0, len(leaves), LEAF_BYTES):
-        total += _leaf_sum(leaves, at)
+        total += _sum_at(leaves, at)
     group = sums[row // GROUP_ROWS]
     group[1 + row % GROUP_ROWS] = total
     total = 0.0
@@ -79,13 +74,13 @@ def _fill(table: Array, sums: Array, row: int, start: int, stop: int, code: int)
     _add_up_row(table, sums, row)
 
 
-@kernel
+@lean_kernel
 def add_up(table: Array, sums: Array) -> None:
     for row in range(len(table)):
         _add_up_row(table, sums, row)
 
 
-@kernel
+@lean_kernel
 def catch_up(table: Array, index: Array, sums: Array, steps: Array, seen: Array, new_code: int) -> None:
     """Give ``new_code`` to the steps added since ``steps`` was ``seen``, and 0 to those that have left the window."""
     for stream in range(steps.shape[1]):
@@ -113,14 +108,16 @@ def _first_step(table: Array, index: Array, stream: int, default: int) -> int:
     return default
 
 
-@kernel
-def set_codes(table: Array, sums: Array, places: Array, codes: Array) -> int:
-    """Set the codes at those places that are somewhere. Return the highest written, or 0."""
+@lean_kernel
+def set_masses(table: Array, sums: Array, places: Array, masses: Array) -> int:
+    """Set the masses at those places that are somewhere. Return the highest code written, or 0."""
     highest = 0
     for i in range(len(places)):
         if places[i, 0] >= 0:
-            _fill(table, sums, places[i, 0], places[i, 1], places[i, 1] + 1, codes[i])
-            highest = max(highest, codes[i])
+            bits = int(np.float32(masses[i]).view(np.uint32))
+            code = min(max((bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS, LEAST_CODE), MOST_CODE)
+            _fill(table, sums, places[i, 0], places[i, 1], places[i, 1] + 1, code)
+            highest = max(highest, code)
     return highest
 
 
@@ -133,11 +130,19 @@ def get_codes(table: Array, places: Array) -> Array:
 
 
 @helper
-def _pass(rest: float, mass: float, candidate: int, chosen: int, chosen_rest: float) -> tuple[float, int, float]:
-    """One turn of a search for where a running total passes ``rest``. Rounding never leads to an empty entry."""
-    if mass > 0 and rest >= 0:
-        return rest - mass, candidate, rest
-    return rest, chosen, chosen_rest
+def _search(data: Array, start: int, stop: int, stride: int, rest: float) -> tuple[int, float]:
+    """Where a running total of codes (at a stride of 2) or sums passes ``rest``, and what is left of that there.
+
+    Rounding never leads to an empty entry.
+    """
+    found, passed = start, 0.0
+    for at in range(start, stop, stride):
+        mass = _mass(data, at) if stride == 2 else _sum_at(data, at)
+        if mass > 0:
+            found, rest, passed = at, rest - passed, mass
+            if rest < mass:
+                break
+    return found, rest
 
 
 @kernel
@@ -152,15 +157,11 @@ def draw(table: Array, sums: Array, n_streams: int, lots: Array, masses: Array) 
         wanted = np.float64(lots[i] * starts[-1])
         nearest = last_at_most64(starts, 0, 8, len(groups), wanted.view(np.int64))
         group, rest = groups[nearest], wanted - starts[nearest]
-        row, leaf, code_at, inside = 0, 0, 0, 0.0
-        for member in range(GROUP_ROWS):
-            rest, row, inside = _pass(rest, sums[group, 1 + member], group * GROUP_ROWS + member, row, inside)
-        leaves, rest = _leaves(table, row), inside
-        for at in range(0, len(leaves), LEAF_BYTES):
-            rest, leaf, inside = _pass(rest, _leaf_sum(leaves, at), at, leaf, inside)
-        rest = inside
-        for at in range(leaf + 8, min(leaf + LEAF_BYTES, len(leaves)), 2):
-            rest, code_at, inside = _pass(rest, _mass(leaves, at), at, code_at, inside)
+        at, rest = _search(sums[group], 8, 8 * (1 + GROUP_ROWS), 8, rest)
+        row = group * GROUP_ROWS + at // 8 - 1
+        leaves = _leaves(table, row)
+        leaf, rest = _search(leaves, 0, len(leaves), LEAF_BYTES, rest)
+        code_at, _ = _search(leaves, leaf + 8, min(leaf + LEAF_BYTES, len(leaves)), 2, rest)
         step = table[row, FIRST_STEP] + leaf // LEAF_BYTES * LEAF_STEPS + (code_at - leaf - 8) // 2
         ids[i], masses[i] = step * n_streams + table[row, STREAM], _mass(leaves, code_at)
     return ids

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from ..arrays import Array, State
-from ..checks import real_number, require, whole_number, wrapped
+from ..checks import real_number, require, whole_number
 from ..replay import MAX_STREAMS, Replay
 from ..sampling.returns import MAX_N_STEPS
 from ..snapshot import cleared_steps
@@ -203,7 +203,7 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         with self.replay.lock:
-            rows, width = wrapped(np.asarray(batch_inds), self._rows.view_rows), self._rows.width
+            rows, width = np.asarray(batch_inds), self._rows.width
             # With one env there is no choice, and numpy draws nothing.
             envs = np.random.randint(0, width, size=len(rows)) if width > 1 else np.zeros(len(rows), np.int64)
             return self._batch(
@@ -216,7 +216,7 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
             n_steps=self._n_steps if self._n_steps > 1 else None,
             gamma=self._gamma,
             reward="rewards",
-            transform_rewards=functools.partial(self._normalize_reward, env=env),
+            transform_rewards=functools.partial(self._normalize_reward, env=env) if self._n_steps > 1 else None,
             next_from_successor=next_from_successor,
             missing_ok=True,
             as_numpy=env is not None or self.replay.device == _CPU,

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..arrays import Array
-from ..kernels.jit import kernel
+from ..checks import wrapped
+from ..kernels.jit import lean_kernel
 from ..replay import Replay
 
 
@@ -26,7 +27,10 @@ class Ring:
 
     def ids(self, rows: Array, envs: Array) -> Array:
         """Rows that no step has reached have ids that the replay does not hold."""
-        return _ring_ids(rows, envs, self.origin, self.n_steps, self.n_rows, self.width)
+        ids = np.empty(len(rows), np.int64)
+        if rows.dtype != np.int64 or not _ring_ids(rows, envs, self.origin, self.n_steps, self.n_rows, self.width, ids):
+            return self.ids(wrapped(rows, self.n_rows), envs)  # This converts them, or raises.
+        return ids
 
     @property
     def view_rows(self) -> int:
@@ -61,10 +65,12 @@ class Listing(Ring):
         return self._replay.n_added - len(self._replay)
 
 
-@kernel
-def _ring_ids(rows: Array, envs: Array, origin: int, n_steps: int, n_rows: int, width: int) -> Array:
-    ids = np.empty(len(rows), np.int64)
+@lean_kernel
+def _ring_ids(rows: Array, envs: Array, origin: int, n_steps: int, n_rows: int, width: int, ids: Array) -> bool:
+    """Return whether all the rows exist. Negative ones count from the end."""
     for i in range(len(rows)):
+        if not -n_rows <= rows[i] < n_rows:
+            return False
         age = (n_steps - 1 - rows[i]) % n_rows
         ids[i] = (origin + n_steps - 1 - age) * width + envs[i]
-    return ids
+    return True

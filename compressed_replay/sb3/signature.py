@@ -45,6 +45,7 @@ class Signature:
             name for name, entry in zip(self.names, entries, strict=True) if isinstance(entry, spaces.Discrete)
         }
         self._shapes = {name: (n_envs, *field.shape) for name, field in self.fields.items()}
+        self._ndim = len(self._shapes[self.names[0]]) if self.names else 0
         self._action_shape, self._no_timeouts = (
             (n_envs, int(get_action_dim(action_space))),
             np.zeros(n_envs, np.float32),
@@ -78,10 +79,18 @@ class Signature:
                 raise ValueError(f"action has shape {action.shape}, but {self._action_shape} was expected.")
             action = action.reshape(self._action_shape)
         timeouts = self._no_timeouts if infos is None else self._timeouts(infos)
-        step = {"actions": action, "rewards": reward, "dones": done, "timeouts": timeouts}
         if self.keys is None:
-            step["obs"], step["next_obs"] = self._shaped("obs", obs), self._shaped("next_obs", next_obs)
-            return step
+            if getattr(obs, "ndim", 0) != self._ndim or getattr(next_obs, "ndim", 0) != self._ndim:
+                obs, next_obs = self._shaped("obs", obs), self._shaped("next_obs", next_obs)
+            return {
+                "obs": obs,
+                "next_obs": next_obs,
+                "actions": action,
+                "rewards": reward,
+                "dones": done,
+                "timeouts": timeouts,
+            }
+        step = {"actions": action, "rewards": reward, "dones": done, "timeouts": timeouts}
         values = self._by_key(obs, "obs") + self._by_key(next_obs, "next_obs")
         for name, each in zip(self.names + self.next_names, values, strict=True):
             step[name] = self._shaped(name, each)
@@ -95,7 +104,7 @@ class Signature:
             )
         if len(infos) != self.n_envs and len(infos) != 1:
             raise ValueError(f"infos has {len(infos)} entries, but one for each of {self.n_envs} envs was expected.")
-        for info in filter(None, infos):
+        for info in infos if any(infos) else ():
             if info.get(_TIMEOUT):
                 return [bool(each.get(_TIMEOUT)) for each in infos]
         return self._no_timeouts

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..codecs.base import Writer
-from ..kernels.jit import kernel
+from ..kernels.jit import lean_kernel
 from ..kernels.memory import address_of, copy_bytes
 from . import stacks, table
 from .clip import Clip, relinked
@@ -63,7 +63,7 @@ class OpenTracks:
         self._last_stacks = np.empty((n_streams, layout.depth, layout.frame_bytes), _BYTE)
         self._counts = np.zeros((n_streams, 3), np.int64)
         self._frame_streams = np.empty(2 * layout.depth * n_streams, np.int64)
-        self._room_shape = len(self._frame_streams), layout.frame_bytes
+        self._room_shape = len(self._frame_streams) + 2 * layout.depth, layout.frame_bytes
         # Small observations are copied sooner than they are examined, and keep their room for new frames.
         self._small: tuple[Array, ...] = ()
         if self._last_stacks.nbytes <= _SMALL_STEP_BYTES:
@@ -105,7 +105,9 @@ class OpenTracks:
 
     @property
     def nbytes(self) -> int:
-        scratch = self._frame_streams.nbytes + (4 * self._last_stacks.nbytes if self._small else 0)
+        scratch = self._frame_streams.nbytes + (
+            2 * self._last_stacks.nbytes + self._small[-1].nbytes if self._small else 0
+        )
         return self.writer.nbytes + self._last_stacks.nbytes + self._counts.nbytes + scratch
 
 
@@ -231,7 +233,7 @@ class Block:
         return self.records.nbytes + row_bytes + sum(field.nbytes for field in self.fields)
 
 
-@kernel
+@lean_kernel
 def _commit(
     staged: Array,
     streams: Array,

@@ -1,7 +1,9 @@
 """Reading a store as it stands at one moment."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import math
+import operator
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,18 @@ def places_of(counts: Array, first_row: int = 0) -> Array:
     return np.stack([first_row + np.arange(len(counts)).repeat(counts), offsets], axis=1)
 
 
+@lru_cache(64)
+def _plan(schema: Schema, names: tuple[str, ...], count: int) -> tuple[Array, int, list[Any]]:
+    """How to lay out some columns of so many steps one after another: for the kernel, in all, and as arrays."""
+    wanted, arrays, end = [], [], 0
+    for name in names:
+        (shape, dtype), size = schema.column_specs[name], schema.record[name].itemsize
+        wanted.append((schema.column_numbers[name], end, size))
+        arrays.append((name, (count, *shape), dtype, end))
+        end += math.ceil(count * size / _ALIGNMENT) * _ALIGNMENT
+    return np.array(wanted, np.int64).reshape(-1, 3), end, arrays
+
+
 class Reader:
     """Holds the table of segments, and keeps alive all that its addresses point at. Use it under the lock."""
 
@@ -38,25 +52,27 @@ class Reader:
         keys = self.table[:, table.STREAM] << table.STEP_BITS | self.table[:, table.FIRST_STEP]
         order = keys.argsort(kind="stable")
         self.index = np.stack([keys[order], order])
-        self._last_plan: tuple[object, Array, int] = None, NOWHERE, 0
 
     def catch_up(self) -> None:
         """Follow the block's arrays if they have grown."""
-        if self.block:
-            arrays = self.block.arrays()
-            if list(map(id, arrays)) != list(map(id, self._open_arrays)):
-                self.table[self.n_closed :] = self.block.rows()
-                self._open_arrays = arrays
+        if self.block and any(map(operator.is_not, self.block.arrays(), self._open_arrays)):
+            self.table[self.n_closed :] = self.block.rows()
+            self._open_arrays = self.block.arrays()
 
     def locate(self, ids: Array) -> tuple[Array, int]:
         """The places of int64 ids, and how many of them are not held."""
         places = np.empty((len(ids), 2), np.int64)
         return places, table.locate(self.table, self.index, self.steps, ids, places)
 
-    def follow(self, ids: Array, length: int, across_episodes: bool = False) -> Array:
-        """How many steps of a sequence of this length are held, from each id on."""
-        ends = _NO_COLUMNS if across_episodes else self.schema.end_columns
-        return table.follow(self.table, self.index, self.steps, self.schema.columns, ends, ids, length)
+    def follow(self, ids: Array, length: int, across_episodes: bool = False, places: Array | None = None) -> Array:
+        """How many steps of a sequence of this length are held, from each id on.
+
+        :param places: (ids, length, 2), to receive theirs.
+        """
+        ends, counts = _NO_COLUMNS if across_episodes else self.schema.end_columns, np.empty(len(ids), np.int64)
+        places = np.empty((0, length, 2), np.int64) if places is None else places
+        table.follow(self.table, self.index, self.steps, self.schema.columns, ends, ids, places, counts)
+        return counts
 
     def ids_at(self, positions: Array) -> Array:
         """The ids at positions in the list of the steps held, which includes any that have left the window."""
@@ -74,24 +90,12 @@ class Reader:
         """The first row of each page."""
         return np.cumsum([0, *[len(page.row_bytes) for page in self.pages]]) // self.table[:1].nbytes
 
-    def columns(self, names: Sequence[str], places: Array) -> list[Array]:
+    def columns(self, names: tuple[str, ...], places: Array) -> dict[str, Array]:
         """New arrays of these columns' values, with zeros for places that are nowhere."""
-        schema, count = self.schema, len(places)
-        if self._last_plan[0] != (names, count):
-            plan, end = [], 0
-            for name in names:
-                size = schema.record[name].itemsize
-                plan.append((schema.column_numbers[name], end, size))
-                end += count * size + -count * size % _ALIGNMENT
-            self._last_plan = (names, count), np.array(plan, np.int64).reshape(-1, 3), end
-        _, wanted, n_bytes = self._last_plan
+        wanted, n_bytes, arrays = _plan(self.schema, names, len(places))
         out = np.zeros(n_bytes, np.uint8)
-        table.gather(self.table, places, schema.columns, wanted, out)
-        specs, starts = schema.column_specs, wanted[:, 1].tolist()
-        return [
-            np.ndarray((count, *specs[name][0]), specs[name][1], out, start)
-            for name, start in zip(names, starts, strict=True)
-        ]
+        table.gather(self.table, places, self.schema.columns, wanted, out)
+        return {name: np.ndarray(shape, dtype, out, start) for name, shape, dtype, start in arrays}
 
     def records(self, places: Array) -> Array:
         """uint8 (n, record bytes); see ``Schema.structured``."""
@@ -104,7 +108,10 @@ class Reader:
     def requests(self, number: int, places: Array, more: Array, side: int = 1) -> Array:
         """What ``stacks`` asks of the codecs. Places that are nowhere have no request."""
         link = len(self.schema.columns) - len(self.schema.coded) + number
-        return table.request_stacks(self.table, number, self.schema.columns, link, places, more, side)
+        requests = np.empty((len(places) + len(more), tracks.REQUEST_COLUMNS), np.int64)
+        return requests[
+            : table.request_stacks(self.table, number, self.schema.columns, link, places, more, side, requests)
+        ]
 
     def stacks(self, number: int, requests: Array, count: int) -> Array:
         """A new array of ``count`` values of a coded field, which are zeros unless they are requested."""

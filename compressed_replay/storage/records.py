@@ -30,9 +30,9 @@ def _same_value(records: Array, first: int, second: int, offset: int, size: int)
     first_at, second_at = first * records.shape[1] + offset, second * records.shape[1] + offset
     if size == 4:
         return load32(records, first_at) == load32(records, second_at)
-    if size == 8:
-        return load64(records, first_at) == load64(records, second_at)
-    return same_bytes(records, first_at, records, second_at, size)
+    if size >= 8 and load64(records, first_at) != load64(records, second_at):
+        return False
+    return size == 8 or same_bytes(records, first_at, records, second_at, size)
 
 
 @helper
@@ -62,7 +62,8 @@ def pack_records(records: Array, firsts: Array, counts: Array, columns: Array) -
         counts.sum() * records.shape[1] + len(counts) * (_ENTRY_BYTES * len(columns) + 2 * _PADDING_BYTES), np.uint8
     )
     _pack_runs(records, firsts, counts, columns, room, sizes)
-    return room[: sizes.sum()].copy(), sizes
+    room.resize(sizes.sum(), refcheck=False)
+    return room, sizes
 
 
 @kernel
@@ -77,7 +78,7 @@ def _pack_runs(records: Array, firsts: Array, counts: Array, columns: Array, out
 @helper
 def _pack(records: Array, columns: Array, out: Array, runs: Array, picks: Array, palette: Array) -> int:
     n_records, record_bytes = records.shape
-    at = _ENTRY_BYTES * len(columns)
+    at, most_distinct = _ENTRY_BYTES * len(columns), min(_MAX_PALETTE, n_records // 4)
     for column in range(len(columns)):
         offset, size = columns[column, 0], columns[column, 1]
         n_runs = n_distinct = pick = 0
@@ -85,7 +86,7 @@ def _pack(records: Array, columns: Array, out: Array, runs: Array, picks: Array,
             if row == 0 or not _same_value(records, row, row - 1, offset, size):
                 runs[n_runs] = row
                 n_runs += 1
-                if n_distinct <= _MAX_PALETTE:
+                if n_distinct <= most_distinct:
                     palette[n_distinct], pick = row, 0
                     while not _same_value(records, row, palette[pick], offset, size):
                         pick += 1
@@ -96,7 +97,7 @@ def _pack(records: Array, columns: Array, out: Array, runs: Array, picks: Array,
         for other, count in ((RUNS, n_runs), (PALETTE, n_distinct)):
             n_bytes = count * size + _picker_bytes(other, count, n_records)
             # Only a plain column can be rewritten in place, which is worth an eighth of its bytes.
-            if n_bytes < min(least, n_records * size * 7 // 8) and (other == RUNS or count <= _MAX_PALETTE):
+            if n_bytes < min(least, n_records * size * 7 // 8) and (other == RUNS or count <= most_distinct):
                 packing, n_values, least = other, count, n_bytes
         store32(out, _ENTRY_BYTES * column, packing)
         store32(out, _ENTRY_BYTES * column + 4, n_values)

@@ -81,7 +81,7 @@ class Schema:
         on_tracks = {*self.coded, *self.twins.values()}
         specs = {name: field.spec for name, field in fields.items() if name not in on_tracks}
         check_size("The other fields of one step", sum(fields[name].nbytes for name in specs))
-        self.column_fields = list(specs)
+        self.column_fields = tuple(specs)
         if end_names is None:
             specs[END] = (), np.dtype(bool)
         self.link_names = [f"\0link{number}" for number in range(len(self.coded))]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from ..kernels.jit import helper, kernel, routine
+from ..kernels.jit import helper, kernel, lean_kernel, routine
 from ..kernels.memory import copy_bytes, load8, load32, same_bytes, store8, store32
 
 Order = tuple[int, int, int, int, int]  # Of a stack in memory: channels, itemsize, outer, depth and frame bytes.
@@ -110,7 +110,7 @@ def _push(
     return depth
 
 
-@kernel
+@lean_kernel
 def share_frames(
     stacks: Array,
     next_stacks: Array,
@@ -131,12 +131,13 @@ def share_frames(
     :param outer: how many items of an observation come before its stacking axis.
     :param last: (all streams, depth, frame bytes), each stream's newest stack. Updated, as is ``counts``.
     :param links: receives, for each step, where its two stacks start on the track, less its offset in the segment.
-    :param frames: receives the new frames, and ``frame_streams`` whose they are.
+    :param frames: receives the new frames, and ``frame_streams`` whose they are. It has room for two stacks more.
     :return: the number of new frames, and of steps whose stack differs from the one before yet shares no frame.
     """
     _, depth, frame_bytes = last.shape
     size, order = depth * frame_bytes, (channels, itemsize, outer, depth, frame_bytes)
-    spare, frames, last = np.empty(2 * size, np.uint8), frames.reshape(-1), last.reshape(-1)
+    frames, last = frames.reshape(-1), last.reshape(-1)
+    spare = frames[len(frames) - 2 * size :]
     count = misses = 0
     for i in range(len(streams)):
         stream, start, first_count = streams[i], i * size, count

@@ -36,9 +36,16 @@ def conformed(name: str, values: Any, field: Field, leading: tuple[int, ...], sa
 
     :param same_dtype: whether arrays must have that dtype already. Python's numbers never have to.
     """
+    if (
+        type(values) is np.ndarray
+        and values.dtype is field.dtype
+        and values.shape == leading + field.shape
+        and not field.bfloat16
+    ):
+        return values
     array = _array_of(name, values)
     if array.shape != leading + field.shape:
-        raise ValueError(f"{name!r} has shape {array.shape}, but {leading + field.shape} was expected.")
+        raise ValueError(f"The field {name} has shape {array.shape}, but {leading + field.shape} was expected.")
     if is_bfloat16(values) and field.bfloat16:
         return (array.view(np.uint32) >> 16).astype(np.uint16)
     if array.dtype == field.dtype and not field.bfloat16:
@@ -66,42 +73,48 @@ class Staging:
         columns = schema.structured(self.records)
         self._columns = {name: columns[name] for name in schema.column_fields}
         self._ends = columns[END] if END in schema.end_names else None
-        self._pair_names = [(name, schema.twins.get(name)) for name in schema.coded]
+        self._coded = [(name, schema.twins.get(name), *schema.fields[name].spec) for name in schema.coded]
         self.links = [columns[name] for name in schema.link_names]
 
     def fill(self, step: Mapping[str, Any], ends: Any, count: int) -> list[Pair]:
         """Fill the first ``count`` records, and return the values of the coded fields."""
-        fields, is_partial = self._schema.fields, count < len(self.records)
-        if step.keys() != fields.keys():
-            missing, unknown = (
-                [name for name in fields if name not in step],
-                [name for name in step if name not in fields],
-            )
-            fault = f"lacks {missing}" if missing else f"has the new fields {unknown}"
-            raise ValueError(f"This step {fault}. Every step must have the same fields: {list(fields)}.")
+        try:
+            if len(step) == len(self._schema.fields):
+                return self._fill(step, ends, count)
+        except KeyError:
+            pass
+        fields = self._schema.fields
+        missing, unknown = [name for name in fields if name not in step], [name for name in step if name not in fields]
+        fault = f"lacks {missing}" if missing else f"has the new fields {unknown}"
+        raise ValueError(f"This step {fault}. Every step must have the same fields: {list(fields)}.")
+
+    def _fill(self, step: Mapping[str, Any], ends: Any, count: int) -> list[Pair]:
+        rows = slice(count) if count < len(self.records) else ...
         for name, column in self._columns.items():
             values = step[name]
-            if not self._converts:
-                values = self._conformed(name, values, count)
-            elif type(values) is not np.ndarray:
-                values = _array_of(name, values)
+            if type(values) is not np.ndarray or not self._converts:
+                values = _array_of(name, values) if self._converts else self._conformed(name, values, count)
             try:
-                (column[:count] if is_partial else column)[...] = values
+                column[rows] = values
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Cannot store these {name}: {error}.") from error
         if self._ends is not None:
-            self._ends[:count] = False if ends is None else _flags(ends, count)
+            self._ends[rows] = False if ends is None else _flags(ends, count)
         elif ends is not None:
             raise ValueError(f"Episodes end by the fields {self._schema.end_names} here, so leave ends out.")
-        return [
-            (self._conformed(name, step[name], count), self._conformed(twin, step[twin], count) if twin else None)
-            for name, twin in self._pair_names
-        ]
+        pairs = []
+        for name, twin, shape, dtype in self._coded:
+            values, twins, shape = step[name], step[twin] if twin else None, (count, *shape)
+            # Most values are right as they come, and a call for each would take a tenth of an add's time.
+            if type(values) is not np.ndarray or values.dtype is not dtype or values.shape != shape:
+                values = self._conformed(name, values, count)
+            if twin and (type(twins) is not np.ndarray or twins.dtype is not dtype or twins.shape != shape):
+                twins = self._conformed(twin, twins, count)
+            pairs.append((values, twins))
+        return pairs
 
     def _conformed(self, name: str, values: Any, count: int) -> Array:
         field = self._schema.fields[name]
-        if type(values) is np.ndarray and values.dtype == field.dtype and values.shape == (count, *field.shape):
-            return values
         if self._converts:
             values = _array_of(name, values).astype(field.dtype, copy=False)
         return conformed(name, values, field, (count,), same_dtype=True)

@@ -11,7 +11,7 @@ from . import table
 from .block import Block, OpenTracks, priority_bytes
 from .clip import CodedClip
 from .pages import Page, Pages, Parts, joined_parts
-from .progress import NEXT, OLDEST, Progress
+from .progress import CLOCK, NEXT, OLDEST, Progress
 from .reader import Reader
 from .records import pack_records
 from .schema import Schema
@@ -47,13 +47,13 @@ class Store:
 
     @property
     def clock(self) -> int:
-        return self.contents.progress.clock
+        return self.contents.progress.totals.item(CLOCK)
 
     @property
     def n_held(self) -> int:
         """With the steps that have left the window, but whose pages have not."""
         pages, block, progress = self.contents
-        return pages.n_steps + progress.clock - block.opened_at if block else pages.n_steps
+        return pages.n_steps + progress.totals.item(CLOCK) - block.opened_at if block else pages.n_steps
 
     def __len__(self) -> int:
         return min(self.n_held, self.window)

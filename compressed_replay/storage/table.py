@@ -9,8 +9,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels import tracks
-from ..kernels.jit import helper, kernel, view_helper
-from ..kernels.memory import bytes_at, load32, load64
+from ..kernels.jit import helper, kernel, lean_kernel, view_helper
+from ..kernels.memory import bytes_at, load8, load32, load64
 from ..kernels.search import last_at_most64
 from .progress import NEXT, OLDEST
 from .records import copy_value, value_offset
@@ -30,7 +30,7 @@ def track_column(number: int) -> int:
     return _FIELDS + 2 * number
 
 
-@kernel
+@lean_kernel
 def count_frames(rows: Array, number: int) -> int:
     total = 0
     for address in rows[:, _FIELDS + 2 * number]:
@@ -59,7 +59,7 @@ def find(table: Array, index: Array, steps: Array, step_id: int, guess: int) -> 
     return (row, step - table[row, FIRST_STEP]) if row >= 0 else (-1, 0)
 
 
-@kernel
+@lean_kernel
 def locate(table: Array, index: Array, steps: Array, ids: Array, places: Array) -> int:
     """Fill in the place of each id. Return how many are nowhere."""
     row, n_missing = -1, 0
@@ -88,31 +88,45 @@ def _value(table: Array, row: int, offset: int, columns: Array, column: int) -> 
 def _ends_episode(table: Array, row: int, offset: int, columns: Array, end_columns: Array) -> bool:
     for column in end_columns:
         at, _ = _value(table, row, offset, columns, column)
-        for byte in _records(table, row)[at : at + columns[column, 1]]:
-            if byte:
+        records, size = _records(table, row), columns[column, 1]
+        for byte in range(at, at + size):
+            if load8(records, byte):
                 return True
     return False
 
 
-@kernel
+@lean_kernel
 def follow(
-    table: Array, index: Array, steps: Array, columns: Array, end_columns: Array, ids: Array, length: int
-) -> Array:
-    """How many steps in a row are held from each id on, at most ``length`` and up to an episode's last."""
-    counts = np.zeros(len(ids), np.int64)
+    table: Array,
+    index: Array,
+    steps: Array,
+    columns: Array,
+    end_columns: Array,
+    ids: Array,
+    places: Array,
+    counts: Array,
+) -> None:
+    """Count the steps in a row that are held from each id on, up to an episode's last.
+
+    :param places: (ids, length, 2), receives their places, and nowhere after them. It may have no rows.
+    """
     for i in range(len(ids)):
-        row = -1
-        while counts[i] < length:
-            row, offset = find(table, index, steps, ids[i] + counts[i] * steps.shape[1], row)
+        row, count = -1, 0
+        while count < places.shape[1]:
+            row, offset = find(table, index, steps, ids[i] + count * steps.shape[1], row)
             if row < 0:
                 break
-            counts[i] += 1
+            if len(places):
+                places[i, count, 0], places[i, count, 1] = row, offset
+            count += 1
             if _ends_episode(table, row, offset, columns, end_columns):
                 break
-    return counts
+        counts[i] = count
+        if len(places):
+            places[i, count:, 0] = -1
 
 
-@kernel
+@lean_kernel
 def gather(table: Array, places: Array, columns: Array, wanted: Array, out: Array) -> None:
     """Copy values to ``out``. ``wanted`` has a row for each column to read: its number, its start and its stride.
 
@@ -138,30 +152,39 @@ def scatter(table: Array, places: Array, columns: Array, column: int, values: Ar
     return left
 
 
-@kernel
+@helper
+def _request(table: Array, number: int, columns: Array, link: int, place: Array, side: int, request: Array) -> None:
+    row, offset = place[0], place[1]
+    at, _ = _value(table, row, offset, columns, link)
+    # A link is an int32, and is negative where steps outnumber frames.
+    request[tracks.FIRST] = offset + np.int32(load32(_records(table, row), at + 4 * side))
+    request[tracks.ADDRESS] = table[row, _FIELDS + 2 * number]
+    request[tracks.FORMAT] = table[row, _FIELDS + 2 * number + 1]
+
+
+@lean_kernel
 def request_stacks(
-    table: Array, number: int, columns: Array, link: int, places: Array, more: Array, side: int
-) -> Array:
-    """Requests for a coded field's stacks at ``places`` and, in the slots after them, its twin's at ``more``.
+    table: Array, number: int, columns: Array, link: int, places: Array, more: Array, side: int, requests: Array
+) -> int:
+    """Request a coded field's stacks at ``places`` and, in the slots after them, its twin's at ``more``.
 
     The two requests of a step are neighbours, so that a codec can share their frames.
 
     :param link: the field's column of links.
     :param side: 1, or 0 if ``more`` is to be read from the field itself too.
+    :return: the number of requests.
     """
-    requests, count = np.empty((len(places) + len(more), tracks.REQUEST_COLUMNS), np.int64), 0
+    count = 0
     for i in range(max(len(places), len(more))):
-        for own, own_side, slot in ((places, 0, i), (more, side, len(places) + i)):
-            if i < len(own) and own[i, 0] >= 0:
-                row, offset = own[i, 0], own[i, 1]
-                records, (at, _) = _records(table, row), _value(table, row, offset, columns, link)
-                # A link is an int32, and is negative where steps outnumber frames.
-                requests[count, tracks.FIRST] = offset + np.int32(load32(records, at + 4 * own_side))
-                requests[count, tracks.ADDRESS] = table[row, _FIELDS + 2 * number]
-                requests[count, tracks.FORMAT] = table[row, _FIELDS + 2 * number + 1]
-                requests[count, tracks.SLOT] = slot
-                count += 1
-    return requests[:count]
+        if i < len(places) and places[i, 0] >= 0:
+            _request(table, number, columns, link, places[i], 0, requests[count])
+            requests[count, tracks.SLOT] = i
+            count += 1
+        if i < len(more) and more[i, 0] >= 0:
+            _request(table, number, columns, link, more[i], side, requests[count])
+            requests[count, tracks.SLOT] = len(places) + i
+            count += 1
+    return count
 
 
 @kernel

@@ -11,8 +11,9 @@ from .decoder import PatchDecoder, Table, Usage
 from .images import MAX_VALUE, Geometry, background_of, residuals
 from .trainer import Trainer
 
-_TRIAL_BYTES = 2 << 20
+_TRIAL_BYTES = 1_800_000
 _BATCH_BYTES = 1 << 20
+_BACKGROUND_FRAMES = 15
 
 
 class Compressor:
@@ -21,9 +22,14 @@ class Compressor:
     def __init__(self, trainer: Trainer, criterion: Criterion) -> None:
         self.trainer, self.criterion, self.geometry = trainer, criterion, trainer.geometry
 
-    def new_decoder(self, frames: Array) -> PatchDecoder:
-        """A decoder of the model as it is now, with the background and the codes that suit these frames."""
-        background, trial = background_of(self.geometry.images(frames[:: -(-len(frames) // 15)])), trial_of(frames)
+    def new_decoder(self, frames: Array, background: Array) -> PatchDecoder:
+        """A decoder of the model as it is now, with the background and the codes that suit these frames.
+
+        :param background: of other frames. It serves if these are so few that their own would flatter them.
+        """
+        if len(frames) >= _BACKGROUND_FRAMES or background.shape != self.geometry.image_shape:
+            background = background_of(self.geometry.images(frames[:: -(-len(frames) // _BACKGROUND_FRAMES)]))
+        trial = trial_of(frames)
         usable, config = self.trainer.usable_levels, self.trainer.config
         if self.criterion.distortion:
             choices = [list(range(1, config.levels + 1))]
@@ -132,10 +138,10 @@ class Compressor:
 
 def trial_of(frames: Array) -> Array:
     """A few runs of consecutive frames from all over ``frames``, to compare decoders on."""
-    count = min(max(_TRIAL_BYTES // frames.shape[1], 2), 256)
+    count = min(max(_TRIAL_BYTES // frames.shape[1], 1), 256)
     if len(frames) <= count:
         return frames
-    run = max(count // 4, 2)
+    run = max(count // 4, min(count, 2))
     starts = np.linspace(0, len(frames) - run, count // run).astype(int)
     return frames[(starts[:, None] + np.arange(run)).ravel()]
 

@@ -106,8 +106,12 @@ class Geometry:
 
 def background_of(images: Array) -> Array:
     """The median of some of the images."""
-    some = images[:: -(-len(images) // 15)]
-    return np.sort(some, axis=0, kind="stable")[len(some) // 2].copy()
+    some = list(images[:: -(-len(images) // 15)])
+    # Half a bubble sort on whole images is many times faster than numpy's sort of each pixel.
+    for end in range(len(some) - 1, len(some) // 2 - 1, -1):
+        for i in range(end):
+            some[i], some[i + 1] = np.minimum(some[i], some[i + 1]), np.maximum(some[i], some[i + 1])
+    return some[len(some) // 2].copy()
 
 
 def residuals(images: Array, background: Array) -> Array:

@@ -214,6 +214,7 @@ class _TileWriter(Writer):
         self._codebook, self._learner = codebook, learner
         self._canvases = np.zeros((n_streams, codebook.anchors.shape[1]), np.uint8)
         self._cursors = np.zeros((n_streams, encoder.N_CURSOR), np.int64)
+        self._scratch_shape = 5, codebook.anchors.shape[1] // 8 + 1
         self._lacking = encoder.DONE
 
     def _write(self, frames: Array, streams: Array, start: int) -> int:
@@ -233,6 +234,7 @@ class _TileWriter(Writer):
             learner.codes,
             learner.counts,
             book.pitch,
+            np.empty(self._scratch_shape, np.int64),
         )
         book.n_written += done - start
         return done

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels import prefix, tracks
-from ...kernels.jit import helper, kernel
+from ...kernels.jit import helper, lean_kernel
 from ...kernels.memory import clear_bytes, copy_bytes, load32, load64, same_bytes, store16, store64
 from ...kernels.prefix import cost, put, put_bits, zigzag
 from . import hash_table
@@ -279,7 +279,7 @@ def _lacking(n_changes: int, track: Array, tape: Array, index: Array, counters: 
     return DONE
 
 
-@kernel
+@lean_kernel
 def append_tiles(
     all_tracks: Array,
     frames: Array,
@@ -295,17 +295,17 @@ def append_tiles(
     codes: Array,
     counts: Array,
     pitch: int,
+    scratch: Array,
 ) -> tuple[int, int]:
     """Append ``frames[i]`` to track ``streams[i]`` from ``start`` on.
 
     :param canvases: each stream's last frame that was not blank.
+    :param scratch: int64, (5, canvas bytes / 8 + 1).
     :return: the first frame not written, and why. The caller makes room and calls again.
     """
     frame_bytes, canvas_bytes = frames.shape[1], canvases.shape[1]
-    frame = np.empty(canvas_bytes, np.uint8)
+    frame, changes, strokes = scratch[0].view(np.uint8)[:canvas_bytes], scratch[1], scratch[2:].reshape(-1, 3)
     clear_bytes(frame, frame_bytes, canvas_bytes - frame_bytes)
-    changes = np.empty(canvas_bytes // 8 + 1, np.int64)
-    strokes = np.empty((canvas_bytes // 8, 3), np.int64)
     for i in range(start, len(streams)):
         if counters[N_CODED] >= counters[RELEARN_AT]:
             return i, NEEDS_TABLES
