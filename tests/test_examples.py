@@ -55,6 +55,13 @@ def test_the_torch_loop_stores_the_ends_of_episodes():
     assert not buffer.sample(200).dones.any()
 
 
+def test_the_world_model_learns_from_sequences():
+    replay, losses = run("world_model.py", "--steps 120 --time-limit 50")
+    assert np.mean(losses[-10:]) < losses[0] / 20
+    assert [len(episode) for episode in replay.episodes()] == [50] * 8 + [18] * 4  # No reset became a step.
+    assert replay.get(replay.ids())["state"].any(dim=1).float().mean() > 0.5
+
+
 def test_sac_from_pixels():
     model = run("sac_pixels.py", "--steps 210")
     buffer = model.replay_buffer
