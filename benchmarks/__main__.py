@@ -11,6 +11,7 @@ from .plots import pictures, progressive_pictures
 from .prioritized import prioritized
 from .progressive import progressive, progressive_probes
 from .progressive_speed import progressive_speed
+from .rendered import rendered
 from .report import report
 from .scale import scale
 from .soak import soak
@@ -20,7 +21,7 @@ from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
-        *(peers, million, wide, scale, startup, soak, prioritized, estimates),
+        *(peers, million, wide, rendered, scale, startup, soak, prioritized, estimates),
         *(lossy, bounds, paper, ablations, drift, continual, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),

@@ -12,12 +12,15 @@ import numpy as np
 import zstandard
 from gymnasium import spaces, wrappers
 from stable_baselines3.common import env_util
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from compressed_replay.arrays import Array
 from compressed_replay.atari import make_env, make_vec_env
 from compressed_replay.sb3.spaces import Space
 from compressed_replay.storage.files import replacing
+
+from .scenes import SCENES
 
 Transition = tuple[Array, Array, Array, Array, Array, list[dict[str, Any]]]
 Policy = Callable[[Array], int]  # From a batch of one observation to an action.
@@ -114,6 +117,7 @@ _OTHER_ENVS: dict[str, Callable[[], Any]] = {
     "Humanoid": partial(gymnasium.make, "Humanoid-v5"),
     "LunarLander": partial(gymnasium.make, "LunarLander-v3"),
     "CartPole": partial(gymnasium.make, "CartPole-v1"),
+    **SCENES,
 }
 
 
@@ -127,7 +131,7 @@ def make(source: str) -> VecEnv:
     env = env_util.make_vec_env(
         _OTHER_ENVS.get(source) or partial(make_env, game, frameskip=4, obs_type=variant), seed=0
     )
-    return VecTransposeImage(env) if len(env.observation_space.shape or ()) == 3 else env
+    return VecTransposeImage(env) if is_image_space(env.observation_space) else env
 
 
 def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
@@ -143,7 +147,9 @@ def play(source: str, n_steps: int, policy: Policy | None = None) -> Recording:
         actions = chooser.integers(int(choices.n), size=n_steps)  # type: ignore[attr-defined]
 
     def newest(obs: Any) -> Array:
-        frame = obs if obs.ndim == 1 else obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
+        frame = obs
+        if obs.ndim == 3 and obs.dtype == np.uint8:  # SB3 has put its channels first.
+            frame = obs[-1] if len(obs) == 4 else obs.transpose(1, 2, 0)
         if source.endswith("-static"):
             return rng.integers(256, size=frame.shape)
         return (frame + rng.integers(-2, 3, frame.shape)).clip(0, 255) if source.endswith("-noisy") else frame

@@ -13,11 +13,13 @@ from typing import Any
 import psutil
 import torch
 
+from compressed_replay import CompressedReplayBuffer
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def prepare() -> None:
-    """Use one thread, and stop glibc from returning each batch's memory to the system.
+    """Give torch one thread, and stop glibc from returning each batch's memory to the system.
 
     Faulting those pages in again can take the stock buffer longer than its own work does.
     """
@@ -25,6 +27,14 @@ def prepare() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+
+
+def with_one_thread(buffer: CompressedReplayBuffer) -> CompressedReplayBuffer:
+    """A twin that decodes on the caller's thread alone."""
+    arguments = buffer.replay.capacity, buffer.observation_space, buffer.action_space, "cpu", buffer.n_envs
+    twin = CompressedReplayBuffer(*arguments, n_steps=buffer.n_steps, threads=1)
+    twin.replay.load_state_dict(buffer.replay.state_dict())
+    return twin
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -39,7 +39,7 @@ class Replay(Saveable):
     :param device: where batches are put as torch tensors, and where models train. By default batches are numpy's.
     :param fields: declares them, in place of the first ``add``. Values are then converted to their dtypes.
     :param end_fields: fields that are not zero at an episode's last step, in place of ``add``'s ``ends``.
-    :param options: ``seed``; ``max_bytes`` and ``eviction`` (``docs/budgets.md``); ``max_error`` and others that
+    :param options: ``seed``; ``threads``; ``max_bytes`` and ``eviction`` (``docs/budgets.md``); ``max_error`` and others that
         allow loss (``docs/lossy.md``).
     """
 
@@ -218,10 +218,7 @@ class Replay(Saveable):
             if weights is not None:  # They were drawn oldest first.
                 order = self._rng.permutation(len(ids))
                 ids, weights = ids[order], weights[order]
-            batch = self.get(ids, **options)
-        return (
-            batch if weights is None else batch | self._converted({"weight": weights}, options.get("as_numpy", False))
-        )
+            return self.get(ids, extra=None if weights is None else {"weight": weights}, **options)
 
     def draw(
         self,
@@ -261,6 +258,7 @@ class Replay(Saveable):
         next_from_successor: bool = False,
         missing_ok: bool = False,
         as_numpy: bool = False,
+        extra: Mapping[str, Array] | None = None,
     ) -> dict[str, Any]:
         """The steps with these ids: each field as a new array of (*ids.shape, ...), and ``"id"``.
 
@@ -271,6 +269,7 @@ class Replay(Saveable):
         :param next_from_successor: read ``next_NAME`` as ``NAME`` of the stream's next step, where there is one.
         :param missing_ok: give zeros for steps that are not held, in place of a ``KeyError``.
         :param as_numpy: give arrays even if the replay has a device.
+        :param extra: more arrays for the batch, which then reach a GPU in the same copy.
         """
         ids = _ids_of(ids)
         flat = ids if ids.ndim == 1 else ids.reshape(-1)
@@ -287,11 +286,13 @@ class Replay(Saveable):
                 gone = flat[places[:, 0] < 0][:1]
                 why = "has been evicted" if self._were_given(gone)[0] else "is not from this buffer"
                 raise KeyError(f"The step with id {gone[0]} {why}.")
-            device = None if as_numpy else self._device
-            batch = read_batch(reader, flat, places, names, returns, next_from_successor, device)
-        batch["id"] = flat
+            sender = None if as_numpy else self._sender
+            batch = read_batch(
+                reader, flat, places, names, returns, next_from_successor, {"id": flat, **(extra or {})}, sender
+            )
         if ids.ndim != 1:
-            batch = {name: values.reshape(ids.shape + values.shape[1:]) for name, values in batch.items()}
+            for name in batch.keys() - (extra or {}).keys():
+                batch[name] = batch[name].reshape(ids.shape + batch[name].shape[1:])
         return self._converted(batch, as_numpy)
 
     def _converted(self, batch: dict[str, Any], as_numpy: bool) -> dict[str, Any]:
@@ -388,11 +389,13 @@ class Replay(Saveable):
 
     @device.setter
     def device(self, device: Any) -> None:
+        sender = None
         if device is not None:
-            from .sampling.transfer import named_device  # It imports torch.
+            from .sampling import transfer  # It imports torch.
 
-            device = named_device(device)
-        self._device = device
+            device = transfer.named_device(device)
+            sender = transfer.sender_to(device)
+        self._device, self._sender = device, sender
         if self._manager:
             self._manager.device = device
 

@@ -54,6 +54,40 @@ def synthetic(frame_shape, depth, axis, n_steps, n_envs=1, dtype=np.uint8, conte
         stacks = [start() if restart else stack for restart, stack in zip(restarts, following, strict=True)]
 
 
+SCENE_SHAPES = [
+    ((18, 21, 3), np.uint8),
+    ((3, 17, 22), np.uint8),
+    ((6, 18, 16), np.int8),
+    ((16, 17, 4), np.uint8),
+    ((1, 19, 37), np.uint8),
+    ((18, 19), np.uint16),
+    ((16, 16), np.int32),
+]
+
+
+def scene(shape, dtype, count, seed=0):
+    """A smooth texture that slides under changing light, beside a part that stands still and one that repeats."""
+    rng, channels_last = np.random.default_rng(seed), len(shape) == 3 and shape[-1] < 16
+    height, width, n_channels = shape if channels_last else (*shape[-2:], int(np.prod(shape[:-2])))
+    steps = rng.integers(-2, 3, (height + 8, width + 2 * count, 1)) * (9 if np.dtype(dtype).itemsize > 1 else 1)
+    texture = steps.cumsum(axis=1) + rng.integers(2, size=(*steps.shape[:2], n_channels))
+    frames = np.stack(
+        [texture[t % 3 :, 2 * t :][:height, :width] + rng.integers(5, size=n_channels) for t in range(count)]
+    )
+    frames[:, :4] = frames[0, :4]
+    frames[:, -4:] = frames[:, -4:, np.arange(width) % 5]
+    frames[np.arange(count), rng.integers(height, size=count), rng.integers(width, size=count)] = 0x7BCD
+    return (
+        np.ascontiguousarray(frames if channels_last else frames.transpose(0, 3, 1, 2))
+        .astype(dtype)
+        .reshape(count, *shape)
+    )
+
+
+def flat(frames):
+    return frames.reshape(len(frames), -1).view(np.uint8)
+
+
 def twins(size, space=ATARI, actions=ACTIONS, **options):
     stock = DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer
     stock = NStepReplayBuffer if "n_steps" in options else stock

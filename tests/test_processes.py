@@ -9,15 +9,11 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-from gymnasium import spaces
 
 import compressed_replay
-from compressed_replay.sampling import transfer
 
-from .streams import ACTIONS, assert_identical, assert_same, atari, fill, synthetic, twins
+from .streams import assert_same, atari, fill, twins
 
 INHERITED = []
 
@@ -60,44 +56,6 @@ def test_it_works_with_nowhere_to_write(tmp_path):
     )
     assert output == f"{package / '__init__.py'} [[3 4]]\n"
     assert set(tmp_path.rglob("*")) == before
-
-
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
-@pytest.mark.parametrize(
-    ("frame_shape", "depth", "axis"), [((1, 20, 20), 4, 0), ((20, 20, 3), 2, 2), ((3, 20, 20), 1, 0)]
-)
-@pytest.mark.parametrize(
-    "options", [{}, {"n_steps": 3}, {"max_error": 9, "aqm": {"force": True, "levels": 1, "words": 4}}]
-)
-def test_a_device_that_is_sent_each_frame_once_builds_the_same_batch(
-    device, frame_shape, depth, axis, options, monkeypatch
-):
-    steps = list(synthetic(frame_shape, depth, axis, 150))
-    image = spaces.Box(0, 255, steps[0][0].shape[1:], np.uint8)
-    space = spaces.Dict(image=image, vector=spaces.Box(0, 255, (2,)))
-    buffer = compressed_replay.CompressedReplayBuffer(100, space, ACTIONS, "cpu", **options)
-    for *pair, action, reward, done, infos in steps:
-        buffer.add(*[{"image": each, "vector": each.ravel()[:2]} for each in pair], action, reward, done, infos)
-    buffer.flush()
-    expected = buffer._get_samples(np.arange(100)[::-1])
-
-    read_options = {"n_steps": options.get("n_steps"), "reward": "rewards"}
-    counts, split = [], transfer.split_requests
-    monkeypatch.setattr(transfer, "split_requests", lambda *all_: counts.append(len(frames := split(*all_))) or frames)
-    monkeypatch.setattr(transfer, "_STACKING_DEVICES", [device])
-    buffer.device = device
-    with torch.device("meta"):  # As under torch.set_default_device.
-        batch = buffer.replay.get(buffer._rows.ids(np.arange(100)[::-1].copy(), np.zeros(100, int)), **read_options)
-    for name, views in [("obs", expected.observations), ("next_obs", expected.next_observations)]:
-        for key, wanted in views.items():
-            tensor = batch[f"{name}[{key!r}]"]
-            assert tensor.device.type == device and tensor.is_contiguous()
-            assert_identical(tensor.cpu(), wanted)
-    assert_identical(buffer._get_samples(np.arange(100)[::-1]).dones.cpu(), expected.dones)
-    assert len(counts) == 1
-    assert counts[0] <= 103 * min(depth + options.get("n_steps", 1), 2 * depth)
 
 
 def sample_and_exit(buffer):

@@ -1,10 +1,10 @@
-"""What every codec offers. The rest of the package knows codecs only by these two classes."""
+"""What every codec offers. The rest of the package knows codecs only by these classes."""
 
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -37,6 +37,17 @@ def check_track(track: Track) -> None:
     require(sound, "a track's header does not fit its size")
 
 
+class DeviceDecoder(Protocol):
+    """Decodes one codec's frames on one GPU."""
+
+    def stage(self, requests: Array, parcel: Any, faults: Any) -> tuple[Callable[[], Any], Array]:
+        """Put into a ``Parcel`` what some requests for single frames need.
+
+        :param faults: an int32 tensor that the kernels set to 1 if the codes are bad.
+        :return: a call that, once the parcel is sent, gives a uint8 tensor of frames; and each request's row in that.
+        """
+
+
 class Codec(ABC):
     """Reads tracks of frames of ``frame_bytes`` bytes. Any number of tracks share one codec."""
 
@@ -45,7 +56,8 @@ class Codec(ABC):
     learns: ClassVar[bool] = False  # Whether it grows by words that its tracks share, and that outlive them.
     slow: ClassVar[bool] = False  # Whether reading a frame takes many times as long as copying it.
     overwritable: ClassVar[bool] = False  # Whether its tracks are plain frames that no two steps share.
-    leeway: ClassVar[float] = 1.0  # The multiple of a slow codec's bytes that its speed is worth.
+    decodes_on_gpu: ClassVar[bool] = False
+    leeway: ClassVar[float] = 1.0  # The multiple of the smallest codec's bytes that its speed is worth.
     frame_bytes: int
 
     @abstractmethod
@@ -75,6 +87,10 @@ class Codec(ABC):
         self.read(request, out)
         return out[0]
 
+    def device_decoder(self) -> DeviceDecoder:
+        """A new one, if it ``decodes_on_gpu``. This imports Triton."""
+        raise NotImplementedError
+
     # An exact codec also writes.
 
     @classmethod
@@ -94,9 +110,11 @@ class Codec(ABC):
         raise NotImplementedError
 
     def encode(self, frames: Array) -> Array:
-        """A track that is meant to be read whole."""
-        writer = self.writer(1)
-        writer.append(frames, np.zeros(len(frames), np.int64))
+        """A track that is meant to be read whole. It may be smaller than a writer's, as one long group."""
+        writer, streams = self.writer(1), np.zeros(len(frames), np.int64)
+        writer.append(frames[:1], streams[:1])
+        writer.prolong_groups()
+        writer.append(frames[1:], streams[1:])
         return writer.finish()
 
     @property
@@ -131,20 +149,25 @@ class Writer(ABC):
     appends stay readable.
     """
 
+    max_threads: int | None = 1  # As for ``kernels.threads.count``.
+
     def __init__(self, n_streams: int) -> None:
         self.tracks = empty_tracks(n_streams, 256)
 
     def append(self, frames: Array, streams: Array) -> bool:
         """Append uint8 ``frames[i]`` to track ``streams[i]``. Return whether its size is worth a new look."""
-        done, grew = 0, False
+        done, grew, before = 0, False, self.tracks
         while (done := self._write(frames, streams, done)) < len(streams):
             self._make_room(frames.shape[1])
             grew = True
-        return grew
+        return grew or self.tracks is not before
 
     @abstractmethod
     def _write(self, frames: Array, streams: Array, start: int) -> int:
         """Append from ``start`` on. Return the first frame for which there was no room."""
+
+    def prolong_groups(self) -> None:  # noqa: B027
+        """Let no group end, where the codec allows that."""
 
     def _make_room(self, n_bytes: int) -> None:
         size = self.tracks.shape[1]

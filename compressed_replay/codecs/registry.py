@@ -4,6 +4,7 @@ from ..arrays import Array
 from ..checks import require
 from .aqm.decoder import PatchDecoder
 from .base import Codec
+from .blocks.codec import Blocks
 from .chunks import Chunks
 from .layout import Layout
 from .plain import Plain, Unshared
@@ -15,6 +16,7 @@ from .tiles.codebook import Codebook
 CODECS: list[type[Codec]] = [
     Plain,
     Sparse,
+    Blocks,
     Chunks,
     Codebook,
     Unshared,
@@ -24,6 +26,7 @@ CODECS: list[type[Codec]] = [
 
 TRIAL_FRAMES = 16
 _LEEWAY_BYTES = 16  # A frame, beside each codec's own leeway.
+_LOYALTY = 0.92  # Of the present codec's bytes, since one trial is noisy and each change ends the open segments.
 
 
 def by_kind(kind: str) -> type[Codec]:
@@ -40,19 +43,23 @@ def new_learning_codec(layout: Layout) -> Codec:
     return next(codec for codec in CODECS if codec.learns).choices(layout)[0]
 
 
-def best_fixed_codec(layout: Layout, frames: Array, for_wire: bool) -> tuple[Codec, float]:
-    """Of the codecs that do not learn, the fastest that is not much larger than the slow one on these frames.
+def slow_rate(layout: Layout, frames: Array) -> float:
+    """The fewest bytes a frame that a general-purpose compressor takes for these consecutive frames."""
+    return min(choice.rate(frames) for codec in CODECS if codec.slow for choice in codec.choices(layout))
 
-    :return: that codec, and the slow one's bytes a frame.
+
+def best_fixed_codec(layout: Layout, frames: Array, present: Codec, for_wire: bool) -> tuple[Codec, float]:
+    """Of the codecs that do not learn, the fastest that is not much larger than the smallest, and its bytes a frame.
+
+    :param for_wire: whether the frames are to be sent. Speed is then worth few bytes.
     """
     choices = [choice for codec in CODECS if not codec.learns for choice in codec.choices(layout)]
-    if for_wire:
-        choices = [choice for choice in choices if choice.wire_number is not None]
-    slow_rates = {choice: choice.rate(frames) for choice in choices if choice.slow}
-    best_slow = min(slow_rates, key=slow_rates.__getitem__)
-    slow_rate = min(slow_rates[best_slow], layout.frame_bytes)
+    rates = {choice: choice.rate(frames) for choice in choices if choice.wire_number is not None or not for_wire}
+    scores = {choice: rate * _LOYALTY if choice == present else rate for choice, rate in rates.items()}
+    least = min(scores.values())
     for codec in CODECS:
-        rates = {choice: choice.rate(frames) for choice in choices if choice.kind == codec.kind and not codec.slow}
-        if rates and min(rates.values()) <= min(codec.leeway * (slow_rate + _LEEWAY_BYTES), layout.frame_bytes):
-            return min(rates, key=rates.__getitem__), slow_rate
-    return best_slow, slow_rate
+        leeway = min(codec.leeway, Plain.leeway) if for_wire else codec.leeway
+        best = min((choice for choice in scores if choice.kind == codec.kind), key=scores.__getitem__, default=None)
+        if best and scores[best] <= min(leeway * (least + _LEEWAY_BYTES), layout.frame_bytes):
+            return best, rates[best]
+    raise AssertionError("The smallest codec is always small enough.")

@@ -16,7 +16,7 @@ from numba.core import cgutils
 
 from ..arrays import Array
 from .jit import helper
-from .memory import _locate, intrinsic
+from .memory import intrinsic, pointer_at
 
 LANES = 64
 Layers = tuple[Array, Array, Array]
@@ -30,7 +30,7 @@ def lanes(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -
     """A pointer to LANES items of a contiguous array, from its ``index``-th on."""
     item, item_bytes = context.get_data_type(array_type.dtype), array_type.dtype.bitwidth // 8
     offset = builder.mul(index, _INT64(item_bytes))
-    start = _locate(context, builder, array_type, array, offset, _INT64(LANES * item_bytes))
+    start = pointer_at(context, builder, array_type, array, offset, _INT64(LANES * item_bytes))
     return builder.bitcast(start, ir.VectorType(item, LANES).as_pointer())
 
 
@@ -55,7 +55,7 @@ def _weigh(typing_context: Any, units: Any, at: Any, weights: Any, row: Any, sou
         total = cgutils.alloca_once_value(builder, _FLOATS(None))
         with cgutils.for_range(builder, args[5]) as loop:
             offset = builder.mul(builder.add(args[4], loop.index), _INT64(4))
-            unit = _locate(context, builder, units, args[0], offset, _INT64(4))
+            unit = pointer_at(context, builder, units, args[0], offset, _INT64(4))
             factor = spread(builder, builder.load(builder.bitcast(unit, ir.FloatType().as_pointer())))
             index = builder.mul(builder.add(args[3], loop.index), _INT64(LANES))
             term = builder.fmul(builder.load(lanes(context, builder, weights, args[2], index), align=4), factor)

@@ -22,6 +22,13 @@ def address_of(data: Array | bytes) -> int:
     return int(array.ctypes.data)
 
 
+def aligned_zeros(size: int) -> Array:
+    """Bytes that start at a cache line, so that no vector among them straddles two."""
+    data = np.zeros(size + 64, np.uint8)
+    start = -address_of(data) % 64
+    return data[start : start + size]
+
+
 @intrinsic
 def bytes_at(typing_context: Any, address: Any, size: Any) -> Any:
     """A uint8 array over memory that the caller keeps alive."""
@@ -44,7 +51,25 @@ def bit_length(typing_context: Any, value: Any) -> Any:
     )
 
 
-def _locate(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, size: Any) -> Any:
+@intrinsic
+def bit_count(typing_context: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def choose(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """An ``if`` between two integers that takes no branch, for conditions that the processor cannot foresee."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+def pointer_at(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, size: Any) -> Any:
+    """For intrinsics: the address of ``size`` bytes of an array, which is checked where numba checks bounds."""
     view = context.make_array(array_type)(context, builder, array)
     if BOUNDS_CHECKED:
         end = builder.add(builder.mul(view.nitems, view.itemsize), _INT64(1))
@@ -57,7 +82,7 @@ def _accessors(n_bits: int) -> tuple[Any, Any]:
     integer, size = ir.IntType(n_bits), _INT64(n_bits // 8)
 
     def cell(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = _locate(context, builder, signature.args[0], args[0], args[1], size)
+        start = pointer_at(context, builder, signature.args[0], args[0], args[1], size)
         return builder.bitcast(start, integer.as_pointer())
 
     @intrinsic
@@ -89,7 +114,7 @@ def _block_operation(name: str, returns: Any) -> Any:
     @intrinsic
     def operation(typing_context: Any, first: Any, first_at: Any, second: Any, second_at: Any, size: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointers = [_locate(context, builder, signature.args[i], args[i], args[i + 1], args[4]) for i in (0, 2)]
+            pointers = [pointer_at(context, builder, signature.args[i], args[i], args[i + 1], args[4]) for i in (0, 2)]
             function_type = ir.FunctionType(returns, [_BYTE_POINTER, _BYTE_POINTER, _INT64])
             function = cgutils.get_or_insert_function(builder.module, function_type, name)
             return builder.icmp_unsigned("==", builder.call(function, [*pointers, args[4]]), returns(None))
@@ -111,7 +136,7 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
         flag = ir.IntType(32)
         function_type = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0i8")
-        start = _locate(context, builder, signature.args[0], args[0], args[1], _INT64(1))
+        start = pointer_at(context, builder, signature.args[0], args[0], args[1], _INT64(1))
         builder.call(function, [start, flag(0), flag(3), flag(1)])  # For reading, into every level, as data.
 
     return types.void(array, types.int64), generate
@@ -126,7 +151,7 @@ def add_four(typing_context: Any, target: Any, pixels: Any, at: Any, offsets: An
 
         def cell(array: int, offset: int, vector: Any) -> Any:
             size = _INT64(vector.element.width // 2)
-            start = _locate(context, builder, signature.args[array], args[array], args[offset], size)
+            start = pointer_at(context, builder, signature.args[array], args[array], args[offset], size)
             return builder.bitcast(start, vector.as_pointer())
 
         widened = builder.zext(builder.load(cell(1, 2, narrow), align=1), wide)

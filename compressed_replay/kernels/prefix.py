@@ -18,8 +18,8 @@ CODE_BITS = 9
 TABLE_SIZE = 1 << CODE_BITS
 MAX_BYTES = 6  # The most that one coded integer takes.
 PEEK_BITS = 57
-_ESCAPE = 31
-_SYMBOL_BITS = 7
+ESCAPE = 31
+SYMBOL_BITS = 7
 
 
 def learn_table(counts: Array) -> Array:
@@ -30,7 +30,7 @@ def learn_table(counts: Array) -> Array:
     """
     floor = int(counts.sum()) // TABLE_SIZE + 1
     weights = {int(symbol): int(counts[symbol]) for symbol in np.flatnonzero(2 * counts >= floor)}
-    weights[_ESCAPE] = int(counts.sum()) - sum(weights.values())
+    weights[ESCAPE] = int(counts.sum()) - sum(weights.values())
     while True:
         lengths = _huffman_lengths({symbol: max(weight, floor) for symbol, weight in weights.items()})
         if max(lengths.values()) <= CODE_BITS:
@@ -60,8 +60,8 @@ def codes_of(table: Array) -> Array:
     """Invert a decoding table: int32, (N_SYMBOLS,), each ``code << 8 | length``."""
     entries, first_index = np.unique(table, return_index=True)
     known = dict(zip((entries >> CODE_BITS).tolist(), (first_index << 8 | entries & 15).tolist(), strict=True))
-    escape = known.get(_ESCAPE, 0)
-    codes = (np.arange(N_SYMBOLS, dtype=np.int32) << 8 + (escape & 15)) + escape + _SYMBOL_BITS
+    escape = known.get(ESCAPE, 0)
+    codes = (np.arange(N_SYMBOLS, dtype=np.int32) << 8 + (escape & 15)) + escape + SYMBOL_BITS
     codes[list(known)] = list(known.values())
     return codes
 
@@ -113,9 +113,9 @@ def take(bits: int, tables: Array, table: int) -> tuple[int, int, int]:
     """Read an integer from ``bits`` by the ``table``-th decoding table: its kind, its value and the bits it took."""
     entry = load16(tables, 2 * (table * TABLE_SIZE + (bits & TABLE_SIZE - 1)))
     symbol, length = entry >> CODE_BITS, entry & 15
-    if symbol == _ESCAPE:
+    if symbol == ESCAPE:
         symbol = bits >> length & N_SYMBOLS - 1
-        length += _SYMBOL_BITS
+        length += SYMBOL_BITS
     n_plain = symbol & 31
     mask = (1 << n_plain) - 1
     return symbol >> 5, (bits >> length & mask) + mask, length + n_plain

@@ -15,7 +15,7 @@ SMALL_FRAME_BYTES = 256  # Below this, frames are plain until a trial shows that
 _MOST_RESERVED_BYTES, _MOST_FORESEEN_BYTES = 32 << 10, 4 << 20
 _MAX_PATIENCE = 4096
 _SHORT_TRY_FRAMES = 8192
-_FRAMES_BETWEEN_TRIALS = 128  # A trial takes as long as many adds.
+_FRAMES_BETWEEN_TRIALS = 256  # A trial takes as long as many adds.
 
 # A batch costs a call for each format in it, so a stream that comes back to a fixed codec gets the same format.
 _fixed_format = functools.lru_cache(64)(Format)
@@ -118,12 +118,20 @@ class CodecChooser:
         if too_few and not (self._for_wire or self.learner):
             return
         recent = self.format.codec.decode(track, n_frames(track) - count)
-        fixed, rate = registry.best_fixed_codec(self.layout, recent, self._for_wire)
-        spent, par = self._unsettled_bytes, int(rate * self._unsettled_frames)
+        spent, count = self._unsettled_bytes, self._unsettled_frames
         self._unsettled_bytes = self._unsettled_frames = 0
-        if learner := self.learner:
-            # The more it has learned, the longer a bad patch it is worth sitting out.
-            most_credit = self._allowance + learner.sizes()["codebook"]
+        learner = self.learner
+        # The more it has learned, the longer a bad patch it is worth sitting out.
+        most_credit = self._allowance + learner.sizes()["codebook"] if learner else 0
+        if learner:
+            # While it does well, zstd alone is par. That spares games the time of a trial of every codec.
+            par = int(registry.slow_rate(self.layout, recent) * count)
+            if (credit := min(self._credit + par + par // 16 - spent, most_credit)) > self._allowance // 2:
+                self._credit = credit
+                return
+        fixed, rate = registry.best_fixed_codec(self.layout, recent, self.format.codec, self._for_wire)
+        if learner:
+            par = int(rate * count)
             self._credit = min(self._credit + par + par // 16 - spent, most_credit)
             if self._credit < -2 * self.layout.frame_bytes:  # Its first whole frames are a fixed cost.
                 if self._fixed_rate and learner.n_written < _SHORT_TRY_FRAMES:

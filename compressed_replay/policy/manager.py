@@ -39,7 +39,9 @@ class Manager:
         self._limits = limits = Limits.of(schema, n_streams, capacity, settings, self._criteria)
         self._evicts = not settings.keeps_a_window
         window = UNLIMITED if self._evicts else capacity
-        self.store = Store(schema, n_streams, window, (limits.page_steps, limits.page_bytes), prioritized)
+        self.store = Store(
+            schema, n_streams, window, (limits.page_steps, limits.page_bytes), prioritized, settings.threads
+        )
         self.staging = Staging(schema, n_streams, converts)
         self.device: Any = None  # Where models train, if not on the CPU.
         self.clear()

@@ -1,4 +1,4 @@
-"""The options for loss and budgets, checked."""
+"""The options for loss, budgets and threads, checked."""
 
 import math
 import pkgutil
@@ -13,6 +13,7 @@ from ..arrays import Array, State
 from ..checks import real_number, refuse_unknown, whole_number
 from ..codecs.aqm.config import Config, Criterion, Distortion
 from ..codecs.aqm.patches import MAX_LEVELS
+from ..kernels.threads import MAX_THREADS
 from ..storage import files
 from ..storage.schema import Schema
 from .eviction import POLICIES
@@ -22,7 +23,7 @@ Limit = float | Mapping[str, float]
 _SIZE = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
 _CONFIG_RANGES = {"levels": (1, MAX_LEVELS), "codebooks": (1, 8), "words": (2, 4096), "patch": (1, 16)}
 LIMIT_NAMES = "max_error", "max_mse", "max_distortion"
-FIXED_OPTIONS = frozenset([*LIMIT_NAMES, "distortion", "max_bytes", "eviction"])
+FIXED_OPTIONS = frozenset([*LIMIT_NAMES, "distortion", "max_bytes", "eviction", "threads"])
 _named_functions: set[str] = set()  # The distortion functions that this process's own code has named.
 
 
@@ -54,6 +55,7 @@ class Settings:
     max_bytes: int | None = None
     eviction: str = "fifo"
     seed: int = 0
+    threads: int | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, Any], others: list[str]) -> "Settings":
@@ -77,7 +79,16 @@ class Settings:
             raise ValueError(f"eviction must be one of {', '.join(POLICIES)}, not {given['eviction']!r}.")
         max_bytes = parse_size(given["max_bytes"]) if "max_bytes" in given else None
         seed = whole_number("seed", given.get("seed", 0), least=0)
-        return cls(distortion=distortion, aqm=config, max_bytes=max_bytes, eviction=eviction, seed=seed, **limits)
+        threads = whole_number("threads", given["threads"], most=MAX_THREADS) if "threads" in given else None
+        return cls(
+            distortion=distortion,
+            aqm=config,
+            max_bytes=max_bytes,
+            eviction=eviction,
+            seed=seed,
+            threads=threads,
+            **limits,
+        )
 
     def state(self) -> State:
         return asdict(self)

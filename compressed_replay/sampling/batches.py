@@ -2,14 +2,17 @@
 
 import functools
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..storage.reader import NOWHERE, Reader
+from ..storage.reader import NOWHERE, Reader, Wanted
 from ..storage.schema import NEXT, Schema
 from .returns import Returns
+
+if TYPE_CHECKING:
+    from .gpu import Sender
 
 # With n-step returns, these fields come from the last step summed, as do twins and the fields that end episodes.
 FROM_LAST_STEP = ("done", "terminated", "truncated")
@@ -22,16 +25,17 @@ def read_batch(
     names: Collection[str],
     returns: Returns | None,
     twins_from_successors: bool,
-    device: Any,
+    extra: dict[str, Array],
+    sender: "Sender | None",
 ) -> dict[str, Any]:
-    """Each named field at these places, with the steps along its first axis."""
+    """Each named field at these places, with the steps along its first axis, and ``extra``."""
     schema, count = reader.schema, len(ids)
     columns = (
         schema.column_fields
         if names is schema.fields
         else tuple(name for name in schema.column_fields if name in names)
     )
-    batch: dict[str, Any] = reader.columns(columns, places)
+    batch: dict[str, Any] = reader.columns(columns, places) | extra
     last_places = places
     if returns:
         total, batch["discount"], batch["last_id"] = returns.of(reader, ids)
@@ -39,6 +43,7 @@ def read_batch(
         batch |= reader.columns(_from_last_step(schema, columns), last_places)
         batch[returns.reward] = total.reshape(count, *schema.fields[returns.reward].shape)
 
+    wanted, parts = [], []  # For each name, which of the wanted stacks it has, and which part of them.
     for number, name in enumerate(schema.coded):
         twin = schema.twins.get(name)
         first, second = places if name in names else NOWHERE, last_places if twin in names else NOWHERE
@@ -50,11 +55,18 @@ def read_batch(
             requests = _requests_of_successors(reader, number, ids, first, second)
         else:
             requests = reader.requests(number, first, second)
-        stacks = _stacks(reader, number, requests, len(first) + len(second), device)
         if first is not NOWHERE:
-            batch[name] = stacks[:count]
+            parts.append((name, len(wanted), slice(count)))
         if twin and second is not NOWHERE:
-            batch[twin] = stacks[len(first) :]
+            parts.append((twin, len(wanted), slice(len(first), None)))
+        wanted.append(Wanted(number, requests, len(first) + len(second)))
+
+    if sender:
+        batch, stacks = sender.send(reader, batch, wanted)
+    else:
+        stacks = [reader.stacks(*each) for each in wanted]
+    for name, position, part in parts:
+        batch[name] = stacks[position][part]
     return batch
 
 
@@ -70,12 +82,3 @@ def _requests_of_successors(reader: Reader, number: int, ids: Array, first: Arra
         return requests
     newest = np.where(successors[:, :1] < 0, second, -1)
     return np.concatenate([requests, reader.requests(number, np.full_like(first, -1), newest)])
-
-
-def _stacks(reader: Reader, number: int, requests: Array, count: int, device: Any) -> Any:
-    if device is not None:
-        from .transfer import stacks_on  # It imports torch.
-
-        if (stacks := stacks_on(device, reader, requests, count)) is not None:
-            return stacks
-    return reader.stacks(number, requests, count)

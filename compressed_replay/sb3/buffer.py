@@ -206,21 +206,22 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
             rows, width = np.asarray(batch_inds), self._rows.width
             # With one env there is no choice, and numpy draws nothing.
             envs = np.random.randint(0, width, size=len(rows)) if width > 1 else np.zeros(len(rows), np.int64)
-            return self._batch(
-                self._rows.ids(rows, envs), env, self.optimize_memory_usage and stock.can_share_next(self)
-            )
+            shares_next = self.optimize_memory_usage and stock.can_share_next(self)
+            return self._samples(self._read(self._rows.ids(rows, envs), env, next_from_successor=shares_next), env)
 
-    def _batch(self, ids: Array, env: VecNormalize | None, next_from_successor: bool = False) -> Samples:
-        batch = self.replay.get(
+    def _read(self, ids: Array, env: VecNormalize | None, **options: Any) -> dict[str, Any]:
+        return self.replay.get(
             ids,
             n_steps=self._n_steps if self._n_steps > 1 else None,
             gamma=self._gamma,
             reward="rewards",
             transform_rewards=functools.partial(self._normalize_reward, env=env) if self._n_steps > 1 else None,
-            next_from_successor=next_from_successor,
             missing_ok=True,
             as_numpy=env is not None or self.replay.device == _CPU,
+            **options,
         )
+
+    def _samples(self, batch: dict[str, Any], env: VecNormalize | None) -> Samples:
         rewards, discounts = batch["rewards"].reshape(-1, 1), batch.get("discount")
         return (ReplayBufferSamples if self._signature.keys is None else DictReplayBufferSamples)(
             self._observation_tensors(self._signature.observations(batch, following=False), env),

@@ -79,9 +79,9 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
             keys, weights = self.replay.draw(
                 whole_number("batch_size", batch_size), beta=self._beta if beta is None else beta, rng=np.random
             )
-            batch = self._batch(keys, env)
-        assert weights is not None
-        return PrioritizedSamples._make((*batch, self.to_torch(weights.reshape(-1, 1), copy=False), keys))
+            batch = self._read(keys, env, extra={"weight": weights})
+        weight_column = self.to_torch(batch["weight"].reshape(-1, 1), copy=False)
+        return PrioritizedSamples._make((*self._samples(batch, env), weight_column, keys))
 
     def update_priorities(self, keys: ArrayLike | torch.Tensor, priorities: ArrayLike | torch.Tensor) -> None:
         """Set the priorities of sampled transitions, at any later time. Those that have gone since are passed over.

@@ -2,13 +2,14 @@
 
 import math
 import operator
-from functools import cached_property, lru_cache
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..kernels import tracks
+from ..kernels import threads, tracks
 from . import table
 from .block import Block
 from .pages import Format, Pages
@@ -18,6 +19,8 @@ from .schema import Schema
 NOWHERE = np.zeros((0, 2), np.int64)
 _NO_COLUMNS = np.zeros(0, np.int64)
 _ALIGNMENT = 16
+_THREAD_BYTES = 1 << 20  # Of frames to decode that are worth waking a thread for.
+_TASKS_A_THREAD = 4  # So that a thread that starts late still takes a share.
 
 
 def places_of(counts: Array, first_row: int = 0) -> Array:
@@ -38,10 +41,25 @@ def _plan(schema: Schema, names: tuple[str, ...], count: int) -> tuple[Array, in
     return np.array(wanted, np.int64).reshape(-1, 3), end, arrays
 
 
+class Wanted(NamedTuple):
+    """The arguments of ``Reader.stacks``."""
+
+    number: int
+    requests: Array
+    n_slots: int
+
+
+def _read_frames(format_: Format, requests: Array, out: Array) -> None:
+    format_.codec.read(requests, out)
+
+
 class Reader:
     """Holds the table of segments, and keeps alive all that its addresses point at. Use it under the lock."""
 
-    def __init__(self, schema: Schema, pages: Pages, block: Block | None, progress: Progress) -> None:
+    def __init__(
+        self, schema: Schema, pages: Pages, block: Block | None, progress: Progress, max_threads: int | None
+    ) -> None:
+        self._max_threads = max_threads
         self.schema, self.pages, self.block, self.steps = schema, pages, block, progress.steps
         formats = [*pages.live_frames, *[field.format for field in (block.fields if block else [])]]
         self._formats = {id(format_): format_ for format_ in formats}
@@ -117,9 +135,29 @@ class Reader:
         """A new array of ``count`` values of a coded field, which are zeros unless they are requested."""
         shape, dtype = self.schema.coded_specs[number]
         out = (np.empty if len(requests) == count else np.zeros)((count, self.schema.coded_bytes[number]), np.uint8)
-        for format_, own in self.by_format(requests):
-            format_.read(own, out)
+        self._share_out(Format.read, requests, out)
         return np.ndarray((count, *shape), dtype, out)
+
+    def frames(self, requests: Array, out: Array) -> None:
+        """Serve requests for single frames into ``out``, uint8 (slots, 1, frame bytes)."""
+        self._share_out(_read_frames, requests, out)
+
+    def _share_out(self, read: Callable[[Format, Array, Array], None], requests: Array, out: Array) -> None:
+        """Call ``read`` with each format, requests of its own and ``out``, on as many threads as pay."""
+        n_threads = threads.count(out.nbytes // _THREAD_BYTES, self._max_threads)
+        if n_threads == 1:
+            for format_, own in self.by_format(requests):
+                read(format_, own, out)
+            return
+        size = 2 * math.ceil(len(requests) / (2 * _TASKS_A_THREAD * n_threads)) or 1  # A step's two stay together.
+        threads.run(
+            [
+                partial(read, format_, own[start : start + size], out)
+                for format_, own in self.by_format(requests)
+                for start in range(0, len(own), size)
+            ],
+            n_threads,
+        )
 
     def by_format(self, requests: Array) -> list[tuple[Format, Array]]:
         if len(self._formats) == 1:

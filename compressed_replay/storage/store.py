@@ -31,10 +31,16 @@ class Store:
     """
 
     def __init__(
-        self, schema: Schema, n_streams: int, window: int, page_limits: tuple[int, int], prioritized: bool
+        self,
+        schema: Schema,
+        n_streams: int,
+        window: int,
+        page_limits: tuple[int, int],
+        prioritized: bool,
+        max_threads: int | None,
     ) -> None:
         self.schema, self.n_streams, self.window = schema, n_streams, window
-        self._page_limits, self.prioritized = page_limits, prioritized
+        self._page_limits, self.prioritized, self._max_threads = page_limits, prioritized, max_threads
         self.commit(Pages(), None, Progress(np.zeros(n_streams, np.int64), 0, window))
 
     def commit(self, pages: Pages, block: Block | None, progress: Progress) -> None:
@@ -60,7 +66,7 @@ class Store:
 
     def reader(self) -> Reader:
         if self._reader is None:
-            self._reader = Reader(self.schema, *self.contents)
+            self._reader = Reader(self.schema, *self.contents, self._max_threads)
         self._reader.catch_up()
         return self._reader
 
@@ -70,6 +76,8 @@ class Store:
     def open(self, fields: list[OpenTracks], room: int) -> Block:
         """Start a block, when none is open."""
         pages, _, progress = self.contents
+        for field in fields:
+            field.writer.max_threads = self._max_threads
         block = Block(self.schema, progress, fields, room, self.prioritized)
         self.commit(pages, block, progress)
         return block

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array, State
 from ...checks import checked, require
 from ...kernels import prefix
-from ..base import Codec, CodecFullError, Writer
+from ..base import Codec, CodecFullError, DeviceDecoder, Writer
 from ..layout import Layout
 from . import encoder, hash_table
 from . import strokes as tiles
@@ -37,6 +37,7 @@ class Codebook(Codec):
 
     kind = "tiles"
     learns = True
+    decodes_on_gpu = True
     wire_number = 3
 
     def __init__(self, frame_bytes: int, row_bytes: int) -> None:
@@ -54,6 +55,15 @@ class Codebook(Codec):
 
     def read(self, requests: Array, out: Array) -> None:
         require(read_tiles(requests, out, self.tape, self.anchors, self.tables, self.pitch), "tile codes are invalid")
+
+    def device_decoder(self) -> DeviceDecoder:
+        from .cuda import TileDecoder
+
+        return TileDecoder(self.frame_bytes, self.pitch, self._used_parts)
+
+    def _used_parts(self) -> tuple[Array, Array, Array]:
+        n_anchors = self.counters[encoder.N_ANCHORS] if self.writable else len(self.anchors)
+        return self._used_tape(), self.anchors[:n_anchors], self.tables
 
     @classmethod
     def choices(cls, layout: Layout) -> list[Self]:
@@ -157,14 +167,6 @@ class Codebook(Codec):
         if more_tables:
             self.tables = np.concatenate([self.tables, tables.view("<u2").reshape(-1, *self.tables.shape[1:])])
         self.counters[[encoder.N_WORDS, encoder.N_ANCHORS]] += count, more_anchors
-
-    def encode(self, frames: Array) -> Array:
-        """It is smaller than a writer's, since it is one long group."""
-        writer, streams = self.writer(1), np.zeros(len(frames), np.int64)
-        writer.append(frames[:1], streams[:1])
-        writer.prolong_groups()
-        writer.append(frames[1:], streams[1:])
-        return writer.finish()
 
     def state(self) -> State:
         return {

@@ -1,0 +1,1 @@
+"""An exact codec for rendered scenes: predicted blocks with bit-packed residuals."""
