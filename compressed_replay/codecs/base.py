@@ -56,6 +56,7 @@ class Codec(ABC):
     learns: ClassVar[bool] = False  # Whether it grows by words that its tracks share, and that outlive them.
     slow: ClassVar[bool] = False  # Whether reading a frame takes many times as long as copying it.
     overwritable: ClassVar[bool] = False  # Whether its tracks are plain frames that no two steps share.
+    thread_bytes: ClassVar[int] = 2 << 20  # Of frames, that take long enough to be worth waking a thread for.
     decodes_on_gpu: ClassVar[bool] = False
     leeway: ClassVar[float] = 1.0  # The multiple of the smallest codec's bytes that its speed is worth.
     frame_bytes: int

@@ -45,6 +45,7 @@ class Chunks(Codec):
 
     kind = "chunks"
     slow = True
+    thread_bytes = 512 << 10
     frame_bytes: int
     differenced: bool
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..codecs.base import Codec
 from ..kernels import threads, tracks
 from . import table
 from .block import Block
@@ -19,7 +20,6 @@ from .schema import Schema
 NOWHERE = np.zeros((0, 2), np.int64)
 _NO_COLUMNS = np.zeros(0, np.int64)
 _ALIGNMENT = 16
-_THREAD_BYTES = 1 << 20  # Of frames to decode that are worth waking a thread for.
 _TASKS_A_THREAD = 4  # So that a thread that starts late still takes a share.
 
 
@@ -63,6 +63,8 @@ class Reader:
         self.schema, self.pages, self.block, self.steps = schema, pages, block, progress.steps
         formats = [*pages.live_frames, *[field.format for field in (block.fields if block else [])]]
         self._formats = {id(format_): format_ for format_ in formats}
+        commonest = max(formats, key=pages.live_frames.__getitem__, default=None)
+        self._thread_bytes = commonest.codec.thread_bytes if commonest else Codec.thread_bytes
         open_rows, self._open_arrays = (block.rows().tobytes(), block.arrays()) if block else (b"", [])
         rows = bytearray().join([*[page.row_bytes for page in pages], open_rows])
         self.table = np.frombuffer(rows, np.int64).reshape(-1, table.width(len(schema.coded)))
@@ -144,7 +146,7 @@ class Reader:
 
     def _share_out(self, read: Callable[[Format, Array, Array], None], requests: Array, out: Array) -> None:
         """Call ``read`` with each format, requests of its own and ``out``, on as many threads as pay."""
-        n_threads = threads.count(out.nbytes // _THREAD_BYTES, self._max_threads)
+        n_threads = threads.count(out.nbytes // self._thread_bytes, self._max_threads)
         if n_threads == 1:
             for format_, own in self.by_format(requests):
                 read(format_, own, out)

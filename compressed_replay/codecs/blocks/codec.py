@@ -24,6 +24,7 @@ class Blocks(Codec):
 
     kind = "blocks"
     leeway = 2.0
+    thread_bytes = 512 << 10
     decodes_on_gpu = True
     layout: Layout
     decorrelated: bool

@@ -19,7 +19,9 @@ from . import strokes
 _CODE_BITS, _TABLE_SIZE, _ESCAPE, _SYMBOL_BITS = map(
     tl.constexpr, (prefix.CODE_BITS, prefix.TABLE_SIZE, prefix.ESCAPE, prefix.SYMBOL_BITS)
 )
-_ANCHOR_BITS, _VERSION_BITS, _HEADER_BITS = map(tl.constexpr, (strokes.ANCHOR_BITS, strokes.VERSION_BITS, strokes.GROUP_HEADER_BITS))
+_ANCHOR_BITS, _VERSION_BITS, _HEADER_BITS = map(
+    tl.constexpr, (strokes.ANCHOR_BITS, strokes.VERSION_BITS, strokes.GROUP_HEADER_BITS)
+)
 _COUNT_TABLE, _START_TABLE, _LENGTH_TABLE, _PLACE_TABLE, _N_TABLES = map(
     tl.constexpr,
     (strokes.COUNT_TABLE, strokes.START_TABLE, strokes.LENGTH_TABLE, strokes.PLACE_TABLE, strokes.N_TABLES),
