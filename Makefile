@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-sb3 lint install
+.PHONY: demo test test-sb3 gpu lint install
 
 demo: $(VENV)/installed-for-demo
 	@$(BIN)/python examples/demo.py
@@ -13,6 +13,13 @@ test: install
 
 test-sb3: install
 	BIN=$(abspath $(BIN)) .ci/sb3
+
+# It installs nothing, so it needs no network. Without a venv it uses PYTHON as it is.
+gpu: RUN = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu:
+	@$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This needs a CUDA GPU, and torch finds none.")'
+	NUMBA_BOUNDSCHECK=0 $(RUN) -m pytest -q tests/test_gpu.py
+	MUJOCO_GL=$${MUJOCO_GL:-egl} $(RUN) -m benchmarks.gpu
 
 lint: install
 	$(BIN)/ruff check .

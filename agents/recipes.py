@@ -106,11 +106,10 @@ class Run:
         if self.buffer_size is not None:
             options["buffer_size"] = self.buffer_size
         if self.buffer != "stock":
-            returns = {"n_steps": options.pop("n_steps", 1), "gamma": _GAMMA}
             options["replay_buffer_class"] = (
                 CompressedReplayBuffer if self.buffer == "compressed" else PrioritizedReplayBuffer
             )
-            options["replay_buffer_kwargs"] = {**returns, **self.buffer_options, "seed": self.seed}
+            options["replay_buffer_kwargs"] = {**self.buffer_options, "seed": self.seed}
         agent = self.algorithm_class(
             "CnnPolicy", self.make_env(self.seed, n_envs), gamma=_GAMMA, seed=self.seed, **options
         )

@@ -15,7 +15,10 @@ from experiments import results, rivals
 from . import timing
 from .streams import Recording, Transition, make, recorded
 
-TUNED_ON = dict.fromkeys(("walker", "cheetah", "quadruped", "ViZDoom", "Crafter", "CarRacing"), 30_000)
+TUNED_ON = {
+    **dict.fromkeys(("walker", "cheetah", "quadruped"), 10_000),  # Without a GPU they take minutes to render.
+    **dict.fromkeys(("ViZDoom", "Crafter", "CarRacing"), 30_000),
+}
 OTHERS = {"finger": 5000, "ViZDoom-line": 30_000, "HalfCheetah-pixels": 1500, "walker-depth": 3000}
 DEPTH, N_STEPS = 3, 3
 _STOCK_BYTES = 1 << 30  # Far more than the processor's caches.

@@ -39,8 +39,8 @@ class Replay(Saveable):
     :param device: where batches are put as torch tensors, and where models train. By default batches are numpy's.
     :param fields: declares them, in place of the first ``add``. Values are then converted to their dtypes.
     :param end_fields: fields that are not zero at an episode's last step, in place of ``add``'s ``ends``.
-    :param options: ``seed``; ``threads``; ``max_bytes`` and ``eviction`` (``docs/budgets.md``); ``max_error`` and others that
-        allow loss (``docs/lossy.md``).
+    :param options: ``seed``; ``threads``; ``max_bytes`` and ``eviction`` (``docs/budgets.md``); ``max_error`` and
+        others that allow loss (``docs/lossy.md``).
     """
 
     __module__ = "compressed_replay"  # Pickles name the class by its public path.

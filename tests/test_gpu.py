@@ -14,6 +14,8 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 
 from agents.recipes import Run
+from benchmarks import streams
+from benchmarks.gpu import compare
 from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedReplayBuffer, Replay
 from compressed_replay.atari import make_vec_env
 from compressed_replay.codecs.base import check_track
@@ -25,6 +27,8 @@ from compressed_replay.kernels.parcel import Parcel
 from compressed_replay.sampling import gpu, transfer
 
 from .streams import ACTIONS, ATARI, SCENE_SHAPES, assert_identical, atari, fill, flat, recording, scene, synthetic
+from .test_blocks import written
+from .test_lossy import FORCE, neural_share
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -41,12 +45,6 @@ def parcels(monkeypatch):
     monkeypatch.setattr(gpu, "_failed_kinds", set())
     monkeypatch.setattr(Parcel, "send", lambda parcel: sizes.append(parcel.n_bytes) or send(parcel))
     return sizes
-
-
-def written(codec, frames):
-    writer = codec.writer(1)
-    writer.append(flat(frames), np.zeros(len(frames), np.int64))
-    return writer.finish()
 
 
 def on_device(codec, track, numbers):
@@ -247,6 +245,29 @@ def test_cuda_tensors_are_added_and_files_open_on_either_device(tmp_path):
         images = replay.get(replay.ids())["image"]
         assert images.device.type == device
         assert_identical(images.cpu(), frames)
+
+
+@needs_gpu
+def test_frames_coded_beside_a_gpu_read_alike_without_one(tmp_path):
+    ours = CompressedReplayBuffer(1500, ATARI, ACTIONS, "cuda", max_error=32, aqm=FORCE)
+    fill(atari("MsPacman", 1500), ours)
+    ours.save(tmp_path / "buffer")
+    assert neural_share(ours) > 0.3
+    assert_identical(CompressedReplayBuffer.load(tmp_path / "buffer", "cpu").observations, ours.observations)
+    assert_same_on_device(ours.replay, ours.replay.ids())
+
+
+@pytest.mark.parametrize(("source", "algorithm"), [("Pong", "DQN"), ("camera", "SAC")])
+def test_the_benchmark_times_every_buffer(source, algorithm, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "DECODING_DEVICES", ["cuda"])  # The interpreter would take minutes.
+    monkeypatch.setattr(streams, "CACHE", tmp_path)
+    zeros = np.zeros(30, np.float32)
+    streams.Recording(scene((48, 48, 3), np.uint8, 31), zeros[:, None], zeros, zeros > 0).save(
+        tmp_path / "camera-30.zst"
+    )
+    row = compare(source, 30, DEVICE.type, batch_size=2, n_turns=2)
+    assert row["algorithm"] == algorithm
+    assert all(row["sample_us"][name] > 0 and row["update_us"][name] > 0 for name in ("ours", "stock", "uncompressed"))
 
 
 @needs_gpu

@@ -200,15 +200,6 @@ def test_a_users_distortion_holds_and_is_not_imported_on_a_files_word(tmp_path, 
     assert_same_batch(CompressedReplayBuffer.load(tmp_path / "buffer", "cpu", distortion=path), ours)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_frames_coded_beside_a_gpu_read_alike_without_one(tmp_path):
-    ours = CompressedReplayBuffer(1500, ATARI, ACTIONS, "cuda", max_error=32, aqm=FORCE)
-    fill(atari("MsPacman", 1500), ours)
-    ours.save(tmp_path / "buffer")
-    assert neural_share(ours) > 0.3
-    assert_identical(CompressedReplayBuffer.load(tmp_path / "buffer", "cpu").observations, ours.observations)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -20,14 +20,14 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _ROW = ir.VectorType(_INT32, 4)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):
     def __init__(self, lane_bits: int) -> None:
         self.lane_bits, self.llvm = lane_bits, ir.VectorType(ir.IntType(lane_bits), 512 // lane_bits)
         super().__init__(f"Vector{lane_bits}")
 
 
 @extending.register_model(_VectorType)
-class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc, name-defined]
+class _VectorModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, vector_type: _VectorType) -> None:
         super().__init__(manager, vector_type, vector_type.llvm)
 
@@ -180,7 +180,7 @@ def where(typing_context: Any, flags: Any, if_set: Any, if_clear: Any) -> Any:
 
 @intrinsic
 def load_block(typing_context: Any, array: Any, offset: Any, pitch: Any) -> Any:
-    """Four rows of four cells that are ``pitch`` bytes apart, from an offset in bytes, in lanes of the array's dtype."""
+    """Four rows of four cells that are ``pitch`` bytes apart, from an offset in bytes, in lanes of its dtype."""
     result = _VectorType(array.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -208,7 +208,7 @@ def _cell_accessors(n_bytes: int) -> tuple[Any, Any]:
     @intrinsic
     def load(typing_context: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = builder.load(_pointer(context, builder, array, *args, packed), align=1)
+            values = builder.load(_pointer(context, builder, array, args[0], args[1], packed), align=1)
             lanes = [
                 n_bytes * cell + byte if byte < n_bytes else packed.count for cell in range(16) for byte in range(4)
             ]
@@ -221,7 +221,7 @@ def _cell_accessors(n_bytes: int) -> tuple[Any, Any]:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             lanes = [4 * cell + byte for cell in range(16) for byte in range(n_bytes)]
             values = _shuffled(builder, builder.bitcast(args[2], whole), lanes)
-            builder.store(values, _pointer(context, builder, array, *args[:2], packed), align=1)
+            builder.store(values, _pointer(context, builder, array, args[0], args[1], packed), align=1)
 
         return types.void(array, types.int64, vector), generate
 

@@ -43,7 +43,8 @@ def read_batch(
         batch |= reader.columns(_from_last_step(schema, columns), last_places)
         batch[returns.reward] = total.reshape(count, *schema.fields[returns.reward].shape)
 
-    wanted, parts = [], []  # For each name, which of the wanted stacks it has, and which part of them.
+    wanted: list[Wanted] = []
+    parts = []  # For each name, which of the wanted stacks it has, and which part of them.
     for number, name in enumerate(schema.coded):
         twin = schema.twins.get(name)
         first, second = places if name in names else NOWHERE, last_places if twin in names else NOWHERE

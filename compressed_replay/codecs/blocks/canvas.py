@@ -3,8 +3,8 @@
 A frame is a grid of *cells* of 32 bits. A cell is a pixel's red, green and blue bytes and a zero, or else the next
 four bytes of a row: four channels of 8 bits, or two of 16. A block is four rows of four cells.
 
-A canvas holds two frames: the one before, and the current one. Each is padded with zeros to whole blocks,
- and has a row of zeros above it and four cells of zeros to its left.
+A canvas holds two frames: the one before, and the current one. Each is padded with zeros to whole blocks, and has a
+row of zeros above it and four cells of zeros to its left.
 """
 
 import math
@@ -32,9 +32,7 @@ class Grid(NamedTuple):
     order: int  # How the frame's bytes become cells.
     n_rows: int
     row_bytes: int  # Of one row in the frame; with RGB_FIRST, of one channel.
-    picture_rows: (
-        int  # With RGB_FIRST, a frame may be several pictures of so many rows, which are laid one below another.
-    )
+    picture_rows: int  # An RGB_FIRST frame may be several pictures of so many rows, laid one below another.
     blocks_down: int
     blocks_across: int
     pitch: int  # Of the canvas's rows.

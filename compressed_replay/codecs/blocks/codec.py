@@ -109,9 +109,9 @@ class _BlockWriter(Writer):
             self._make_room(max(size for _, size in outcomes))
 
     def _append(self, frames: Array, streams: Array, chosen: Array) -> tuple[int, int]:
-        codec, state = self._codec, (self._last_frames, self._work_left)
-        scratch = codec.new_canvas(), codec.grid, codec.tables, *encoder.scratch_for(codec.grid)
-        return encoder.append_blocks(self.tracks, frames, streams, chosen, *state, *scratch)
+        codec, (parts, known) = self._codec, encoder.scratch_for(self._codec.grid)
+        arguments = self._last_frames, self._work_left, codec.new_canvas(), codec.grid, codec.tables, parts, known
+        return encoder.append_blocks(self.tracks, frames, streams, chosen, *arguments)
 
     def prolong_groups(self) -> None:
         self._work_left[:] = 1 << 40

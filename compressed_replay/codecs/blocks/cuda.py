@@ -186,7 +186,7 @@ def unpack(
     down: tl.constexpr,
     across: tl.constexpr,
     bits: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     """Put a frame's changes on its canvas, and note each block's plan. No byte outside the frame's codes is read."""
     n_blocks: tl.constexpr = down * across
     pitch: tl.constexpr = _MARGIN + 4 * across
@@ -254,7 +254,7 @@ def paint(
     down: tl.constexpr,
     across: tl.constexpr,
     bits: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     pitch: tl.constexpr = _MARGIN + 4 * across
     n_cells: tl.constexpr = (4 * down + 1) * pitch
     first_frame, end = tl.load(run_starts + tl.program_id(0)), tl.load(run_starts + tl.program_id(0) + 1)

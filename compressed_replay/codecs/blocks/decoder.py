@@ -52,7 +52,8 @@ def _list_blocks(
         has_vector, ladder = head & 3 == syntax.FROM_NEW_VECTOR, head >> syntax.LADDER_SHIFT & 7
         fields = load64(track, min(details, len(track) - 8))
         vector = choose(has_vector, fields & 0xFFFF, vector)
-        n_details, skipped = load32(tables.ladders, 16 * ladder), choose(has_vector, syntax.VECTOR_BYTES, 0)
+        n_details = load32(tables.ladders, 16 * ladder + 4 * syntax.DETAIL_BYTES)
+        skipped = choose(has_vector, syntax.VECTOR_BYTES, 0)
         details += skipped + n_details
         source = vector_offset(grid.pitch, previous, current, choose(head & 3 == syntax.FROM_PREVIOUS, 0, vector))
         edge = current - choose(head & syntax.DOWN != 0, grid.pitch, BLOCK_ROW_BYTES)

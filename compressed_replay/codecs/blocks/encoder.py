@@ -155,10 +155,8 @@ def _write_frame(canvas: Array, grid: Grid, tables: Tables, parts: Array, known:
                 if candidate == syntax.FROM_NEW_VECTOR:
                     if least <= _GOOD_ENOUGH_BYTES:
                         break
-                    vector, extra_bytes = (
-                        _search(canvas, grid, tables.spread, row, column, known, n_changed),
-                        syntax.VECTOR_BYTES,
-                    )
+                    vector = _search(canvas, grid, tables.spread, row, column, known, n_changed)
+                    extra_bytes = syntax.VECTOR_BYTES
                 if vector == 0 or (extra_bytes and vector == known[0]) or not _is_allowed(grid, row, column, vector):
                     continue
                 start = _source_of(grid, at, vector)

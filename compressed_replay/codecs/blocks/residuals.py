@@ -89,12 +89,8 @@ def plan(values: Vector, tables: Tables) -> tuple[int, int, int, int]:
     full_size = vectors.cell_of(cell_sizes(widths), 0)
     best = 1 + 2 * full_size, number, FLAT, 0
     for ladder in range(FLAT + 1, N_LADDERS):
-        n_bits, last_size, classes, detail_bytes = (
-            16 * full_size,
-            full_size,
-            0,
-            load32(tables.ladders, 16 * ladder + 4 * DETAIL_BYTES),
-        )
+        n_bits, last_size, classes = 16 * full_size, full_size, 0
+        detail_bytes = load32(tables.ladders, 16 * ladder + 4 * DETAIL_BYTES)
         for class_ in range(1, 4 if detail_bytes > 3 else 2):
             drop = in_lanes_of(values, in_every_cell(load32(tables.ladders, 16 * ladder + 4 * class_)))
             narrower = vectors.less_down_to_zero(widths, drop)

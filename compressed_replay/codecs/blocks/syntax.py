@@ -9,9 +9,9 @@ A track's group starts with a frame that is coded after one of zeros. A frame is
 5. their residuals, each block's from a whole byte on.
 
 A head has, from its lowest bit: the source (2 bits), the direction (2), the ladder (3) and the high bit of the widths'
-number. A block is its source plus its residual, which is first summed up along its direction if it has one. The source is
-a block of the frame before, a block that a vector points to, or the *edge* that the direction starts from: the column
-to the block's left or the row above it, repeated.
+number. A block is its source plus its residual, which is first summed up along its direction if it has one. The
+source is a block of the frame before, a block that a vector points to, or the *edge* that the direction starts from:
+the column to the block's left or the row above it, repeated.
 
 A vector is two bytes: the cells to the right as an int8, and then an int8 of twice the rows down, plus one if it
 points into the current frame. There it points to blocks that are neither below nor to the right.

@@ -46,7 +46,7 @@ class TileDecoder:
         jobs, pieces = np.empty((len(requests), 3), np.int64), np.zeros((len(requests), 2), np.int64)
         require(_list_jobs(requests, jobs, pieces), "tile codes are invalid")
         tape, anchors, tables = self._book()
-        flat = tape.view(np.int16), anchors.view(np.int32).reshape(-1), tables.view(np.int16).reshape(-1)
+        flat: list[Array] = [tape.view(np.int16), anchors.view(np.int32).ravel(), tables.view(np.int16).ravel()]
         parts = [parcel.add_pieces(pieces), parcel.add(jobs)]
         parts += [mirror.follow(array, parcel) for mirror, array in zip(self._mirrors, flat, strict=True)]
 
@@ -141,7 +141,7 @@ def paint(
     n_versions: tl.int32,
     pitch: tl.constexpr,
     n_cells: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     """As ``decoder.read_tiles``. Every word of a frame's strokes is part of that frame, so their order is free."""
     job = tl.program_id(0).to(tl.int64)
     at_bit, end_bit, n_frames = tl.load(jobs + 3 * job), tl.load(jobs + 3 * job + 1), tl.load(jobs + 3 * job + 2)
@@ -151,11 +151,8 @@ def paint(
     is_sound = (anchor < n_anchors) & (version < n_versions)
     for first in range(0, n_cells, _COPIED_CELLS):
         cells = first + tl.arange(0, _COPIED_CELLS)
-        tl.store(
-            canvas + cells,
-            tl.load(anchors + tl.where(is_sound, anchor, 0) * n_cells + cells, cells < n_cells),
-            cells < n_cells,
-        )
+        exists = cells < n_cells
+        tl.store(canvas + cells, tl.load(anchors + tl.where(is_sound, anchor, 0) * n_cells + cells, exists), exists)
     tables += version * _N_TABLES * _TABLE_SIZE
     at_bit += _HEADER_BITS
     zero = tl.full((), 0, tl.int64)
