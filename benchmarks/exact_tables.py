@@ -7,6 +7,7 @@ import numpy as np
 from experiments.tables import Lines, Results
 
 from .peers import GAMES
+from .rendered import TUNED_ON
 
 Columns = dict[str, tuple[Callable[[Results], float], str]]  # By title: what a row gives, and its style.
 
@@ -32,11 +33,11 @@ def _by_game(data: Results, columns: Columns) -> Lines:
     return [*_lines("Game", data["results"], columns), _means("Geometric mean", data["results"], columns)]
 
 
-def _over_stock(*keys: str) -> tuple[Callable[[Results], float], str]:
+def _over_stock(*keys: str, ours: str = "ours") -> tuple[Callable[[Results], float], str]:
     def ratio(row: Results) -> float:
         for key in keys:
             row = row[key]
-        return row["ours"] / row["stock"]
+        return row[ours] / row["stock"]
 
     return ratio, ".2f"
 
@@ -75,6 +76,7 @@ def speed(data: Results) -> Lines:
             "`add`": _over_stock("add_us"),
             "`sample(32)`": _over_stock("sample_us"),
             "`sample(256)`": _over_stock("sample_256_us"),
+            "on one thread": _over_stock("sample_256_us", ours="one_thread"),
             "DQN step": _over_stock("dqn_step_us"),
         },
     )
@@ -134,6 +136,60 @@ def uses(data: Results) -> Lines:
     )
 
 
+def rendered(data: Results) -> Lines:
+    columns: Columns = {
+        "Steps": (lambda row: row["transitions"], ",.0f"),
+        **{title: _WIDE[title] for title in ("B a transition", "Ours / zstd")},
+        "`add` / env step": (lambda row: row["add_us"] / row["env_step_us"], ".3f"),
+        "`sample(32)`": _over_stock("sample_us", "32"),
+        "`sample(256)`": _over_stock("sample_us", "256"),
+        "on one thread": _over_stock("sample_us", "256", ours="one_thread"),
+    }
+    lines = _lines("Scene", {}, columns)
+    for title, is_tuned in [("Tuned on", True), ("The others", False)]:
+        rows = {scene: row for scene, row in data["results"].items() if (scene in TUNED_ON) == is_tuned}
+        means = _means(title, rows, columns)
+        lines += [*_lines("", rows, columns)[1:], [means[0], "", *means[2:]]]
+    return lines
+
+
+def many_envs(data: Results) -> Lines:
+    def title(case: str) -> str:
+        *kind, n_envs = case.split("/")
+        return f"{', '.join(kind)}, {int(n_envs):,} envs"
+
+    rows = {title(case): row for case, row in data["results"].items() if case.startswith(("budget/", "lossy/"))}
+    columns: Columns = {
+        "MB": (lambda row: (row.get("nbytes") or max(row["peak_bytes"].values())) / 1e6, ".1f"),
+        "`add`, µs a transition": (lambda row: row["add_us"], ",.1f"),
+        "Longest `add`, ms": (lambda row: row["longest_add_ms"], ",.0f"),
+    }
+    return _lines("Case", rows | {"camera": data["results"]["camera"]}, columns)
+
+
+def vectors(data: Results) -> Lines:
+    columns = {f"`sample({count:,})`": _over_stock("sample_us", str(count)) for count in (256, 32_768)}
+    rows = {f"{int(n_envs):,}": row for n_envs, row in _cases(data, "vectors/").items()}
+    return _lines("Envs", rows, {"`add`": _over_stock("add_us")} | columns)
+
+
+def sequences(data: Results) -> Lines:
+    calls = {
+        f"`sample(16, length=64)` of {game}'s {kind}": times
+        for game, row in _cases(data, "sequences/").items()
+        for kind, times in row.items()
+    } | {
+        f"`update` of 1,024 latents of {shape}, among {int(count):,}": times
+        for shape, row in _cases(data, "update/").items()
+        for count, times in row.items()
+    }
+    columns: Columns = {
+        "µs": (lambda times: times["ours"], ",.0f"),
+        "Ours / plain": (lambda times: times["ours"] / times["plain"], ".2f"),
+    }
+    return _lines("Call", calls, columns)
+
+
 def startup(data: Results) -> Lines:
     titles = {"sb3": "Import SB3", "import": "Then this library", "add": "First `add`", "sample": "First `sample`"}
     return [["Numba's cache", *titles.values()]] + [
@@ -162,5 +218,6 @@ def soak(data: Results) -> Lines:
 TABLES: dict[str, tuple[Callable[[Results], Lines], str]] = {
     "speed": (speed, "peers"),
     **{table.__name__: (table, "wide") for table in (games, inputs, uses)},
-    **{table.__name__: (table, table.__name__) for table in (peers, million, startup, soak)},
+    **{table.__name__: (table, table.__name__) for table in (peers, million, rendered, startup, soak)},
+    **{table.__name__: (table, "scale") for table in (many_envs, vectors, sequences)},
 }

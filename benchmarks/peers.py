@@ -49,13 +49,14 @@ def _compare(game: str, steps: int) -> dict[str, Any]:
     )
     nbytes = {name: rivals.bytes_of(buffer) * _RIVALS_SHARE for name, buffer in others.items()}
     calls = {name: partial(buffer.sample, 32) for name, buffer in (buffers | others).items()}
+    alone = {"one_thread": timing.with_one_thread(ours)}
     return {
         "nbytes": {"ours": ours.nbytes, "stock": ours.stats()["stock_nbytes"], **nbytes},
         "add_us": {name: round(float(np.mean(times)) * 1e6, 1) for name, times in adds.items()},
         "longest_add_ms": round(max(adds["ours"]) * 1e3, 1),
         "sample_us": timing.in_turns(calls, n_calls=40),
         "sample_256_us": timing.in_turns(
-            {name: partial(each.sample, 256) for name, each in buffers.items()}, n_calls=8
+            {name: partial(each.sample, 256) for name, each in (buffers | alone).items()}, n_calls=8
         ),
         "dqn_step_us": dqn_step_times(game, buffers),
     }
