@@ -115,7 +115,7 @@ def test_stream_that_changes_from_sprites_to_noise_and_back():
         (obs & 3, next_obs & 3, *rest) for obs, next_obs, *rest in synthetic((1, 84, 84), 4, 0, 300, content="noise")
     )
     fill(itertools.chain(atari("Pong", 300), noise, dim, atari("Pong", 600)), ours, stock)
-    assert {format_.codec.kind for format_ in ours.replay.pages.live_frames} == {"tiles", "plain", "chunks"}
+    assert {format_.codec.kind for format_ in ours.replay.pages.live_frames} == {"tiles", "plain", "blocks"}
     assert ours.replay._manager.appender.choosers[0].learner
     assert_same(ours, stock)
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, StreamMemory
+from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
 from compressed_replay.codecs.sparse import Sparse
 
-from .pinned.steps import FORMAT_1_SPACE, IMAGE, MIXED_SPACE, VECTOR, stack, transitions
+from .pinned.steps import FORMAT_1_SPACE, IMAGE, MIXED_SPACE, VECTOR, format_3_steps, stack, transitions
 from .streams import assert_identical, assert_same, fill, twins
 
 
@@ -125,3 +125,20 @@ def test_the_bytes_of_a_sparse_track_of_format_2():
     writer.append(frames, np.zeros(3, np.int64))
     assert writer.finish().tobytes() == track
     assert_identical(codec.decode(track, 0, 3), frames)
+
+
+def test_a_replay_of_format_3_with_blocks_opens_whole_and_goes_on(tmp_path):
+    (tmp_path / "saved").write_bytes(unpacked("format_3.b64"))
+    replay = Replay.load(tmp_path / "saved")
+    assert [format_.codec.kind for format_ in replay.pages[-1].formats] == ["blocks"] * 3 + ["tiles"]
+    assert [ids.tolist() for ids in replay.episodes()] == [[0, 2, 4, 6, 8], [1, 3, 5], [7, 9, 11], [10, 12, 14]]
+    assert (replay.sample(22)["id"] == 14).sum() == 9  # The priorities add up to 22.
+    for arguments in format_3_steps(8, 12):
+        replay.add(*arguments)
+    for stream in range(2):
+        steps = [step for step, _, streams in format_3_steps(0, 12) if stream in streams]
+        if stream == 0:
+            steps[7]["reward"][0] = -1
+        batch = replay.get(stream + 2 * np.arange(len(steps)))
+        for name in replay.fields:
+            assert_identical(batch[name], np.stack([step[name][stream] for step in steps]))

@@ -158,10 +158,11 @@ def test_stage_2_keeps_what_the_teacher_looks_at():
         return (batch[:, ::8, :2] / 1000).sum(1)  # As flat as Q-values.
 
     def agreement(**options):
-        codec = ProgressiveCodec.fit(noise[:1000], 300, channels=1, **options)
+        # Half as many steps end before stage 2 has taken hold on one seed in six, and rounding decides which.
+        codec = ProgressiveCodec.fit(noise[:1000], 600, channels=1, **options)
         return np.mean(teacher(codec.decode(codec.encode(noise[1000:]))).argmax(1) == teacher(noise[1000:]).argmax(1))
 
-    assert agreement(teacher=teacher) > agreement() + 0.15
+    assert agreement(teacher=teacher) > agreement() + 0.25
 
 
 @pytest.mark.parametrize(

@@ -28,3 +28,20 @@ def transitions(space, first, last, n_envs=1):
     for step in range(first, last):
         steps = step + 1000 * np.arange(n_envs)
         yield observe(space, steps), observe(space, steps + 1), steps % 3, steps % 10 == 0, steps == 20, [{}] * n_envs
+
+
+def format_3_steps(first, last):
+    """Arguments of ``Replay.add``. The second stream sits out every third step."""
+    rows, columns, channels = np.indices((16, 20, 3))
+    for step in range(first, last):
+        streams = np.arange(1 if step % 3 == 2 else 2)
+        moved = columns + 2 * step + 7 * streams[:, None, None, None]
+        colour = moved**2 // 9 + rows * moved % 7 + rows * channels + (rows == step) * step * channels
+        fields = {
+            "colour": np.uint8(colour),
+            "depth": np.uint16(colour[..., 2] * 131),
+            "planes": np.uint8(colour).transpose(0, 3, 1, 2),
+            "tiles": np.stack([stack(step + stream) for stream in streams]),
+            "reward": np.float32(streams + step),
+        }
+        yield fields, streams + step == 4, streams

@@ -8,7 +8,8 @@ import pytest
 import torch
 import zstandard
 
-from benchmarks.wire import exact_bytes
+from benchmarks.streams import Recording
+from benchmarks.wire import clips_of, exact_bytes
 from compressed_replay import CompressedReplayBuffer, DamagedError, ProgressiveCodec
 from compressed_replay.checks import parsing
 from compressed_replay.remote import layers, protocol, weights
@@ -21,7 +22,7 @@ from compressed_replay.sb3.signature import Signature
 from compressed_replay.storage.pages import Format
 from experiments.rivals import zstd_bytes
 
-from ..streams import recording
+from ..streams import recording, scene
 from .world import SPACES, send
 
 SIGNATURE = Signature(*SPACES, 1)
@@ -78,6 +79,17 @@ def test_a_message_that_would_swell_past_its_limit_is_refused_unopened():
 def test_exact_clips_of_a_game_take_less_than_zstd_even_at_first():
     pong = recording("Pong")
     assert exact_bytes(pong, 3000, 256) < 0.7 * zstd_bytes(pong.frames, 40)
+
+
+def test_exact_clips_of_a_rendered_scene_travel_as_blocks():
+    zeros = np.zeros(300, np.float32)
+    moving = Recording(scene((48, 48, 3), np.uint8, 301), zeros[:, None], zeros, zeros > 0)
+    schema = Signature(*moving.spaces, 1).schema
+    encoder, decoder = ExactEncoder(schema), ExactDecoder(schema)
+    for clip in clips_of(moving, 300, 30):
+        coded = decoder.parse(encoder.encode(clip))
+        assert np.array_equal(coded.decoded().frames[0], clip.frames[0])
+    assert coded.sources[0][0].codec.kind == "blocks"
 
 
 def test_a_codebook_that_has_grown_too_large_is_replaced_at_both_ends(monkeypatch):

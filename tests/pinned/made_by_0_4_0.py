@@ -1,0 +1,18 @@
+"""How ``format_3.b64`` was made with release 0.4.0: ``write_format_3``, then xz and base64."""
+
+from compressed_replay import Replay
+from compressed_replay.codecs.blocks.codec import Blocks
+
+from .steps import format_3_steps
+
+
+def write_format_3(path):
+    replay = Replay(100, 2, alpha=1, epsilon=0, seed=5)
+    for number, (step, ends, streams) in enumerate(format_3_steps(0, 8)):
+        ids = replay.add(step, ends, streams)
+        if number == 0:
+            for chooser in replay._manager.appender.choosers[:3]:
+                chooser.retire(Blocks(chooser.layout, decorrelated=chooser.layout.dtype.itemsize == 1))
+            replay.flush()
+    replay.update(ids[:1], priority=[9], reward=[-1])
+    replay.save(path)
