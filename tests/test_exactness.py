@@ -69,6 +69,15 @@ def test_stack_depth_is_found_on_any_axis(frame_shape, axis, content, padding):
     assert (layout.axis, layout.depth) == (axis, 4)
 
 
+@pytest.mark.parametrize("depth", [2, 3, 4])
+def test_colour_stacks_with_channels_last_come_back_to_the_last_byte(depth):
+    stream = list(synthetic((5, 7, 3), depth, 2, 30, content="noise"))
+    ours, stock = twins(30, box(stream[0][0].shape[1:]))
+    fill(stream, ours, stock)
+    assert_same(ours, stock)
+    assert ours.replay.layouts["obs"].depth == depth
+
+
 def test_frames_too_large_for_16_bit_positions():
     ours, stock = twins(40, box((500, 400, 3)))
     fill(synthetic((500, 400, 3), 1, 0, 50), ours, stock)

@@ -132,6 +132,15 @@ def test_the_kernels_compile_for_a100_and_h100(tmp_path):
     assert [int(size) > 0 for size in printed.split()] == [True] * 10
 
 
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_pieces_arrive_in_order_on_any_number_of_threads(n_threads):
+    rng, parcel = np.random.default_rng(0), Parcel(DEVICE, n_threads)
+    pieces = [rng.integers(256, size=size, dtype=np.uint8) for size in (0, 3 << 20, 1, 0, 1 << 20, 2 << 20, 77)]
+    arrival = parcel.add_pieces(np.array([[address_of(piece), len(piece)] for piece in pieces]))
+    parcel.send()
+    assert_identical(arrival().cpu(), np.concatenate(pieces))
+
+
 def assert_same_on_device(replay, ids, **options):
     expected = replay.get(ids, as_numpy=True, **options)
     with torch.device("meta"):  # As under torch.set_default_device.

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 
 from ..arrays import Array
+from . import threads
 from .jit import lean_kernel
 from .memory import bytes_at, copy_bytes
 
 Arrival = Callable[[], torch.Tensor]  # It gives a part on the device, once the parcel is sent.
 
 _ALIGNMENT = 16
+_THREAD_BYTES = 1 << 20  # To copy, that are worth waking a thread for.
 
 
 @functools.cache
@@ -23,8 +25,8 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 class Parcel:
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.n_bytes = device, 0
+    def __init__(self, device: torch.device, max_threads: int | None = None) -> None:
+        self.device, self.n_bytes, self._max_threads = device, 0, max_threads
         self._fillers: list[tuple[int, int, Callable[[Array], None]]] = []
         self._arrived: list[torch.Tensor] = []
 
@@ -41,7 +43,11 @@ class Parcel:
 
     def add_pieces(self, pieces: Array) -> Arrival:
         """Bytes from many places, one after another. Each row of ``pieces`` is an address and a size."""
-        return self.reserve((int(pieces[:, 1].sum()),), np.uint8, functools.partial(_copy_pieces, pieces))
+        return self.reserve((int(pieces[:, 1].sum()),), np.uint8, functools.partial(self._copy_pieces, pieces))
+
+    def _copy_pieces(self, pieces: Array, out: Array) -> None:
+        n_threads = threads.count(len(out) // _THREAD_BYTES, self._max_threads)
+        threads.run([functools.partial(_copy_share, pieces, out, i, n_threads) for i in range(n_threads)], n_threads)
 
     def send(self) -> None:
         """It does not wait. Torch hands out pinned memory again only once the copies from it are done."""
@@ -54,11 +60,13 @@ class Parcel:
 
 
 @lean_kernel
-def _copy_pieces(pieces: Array, out: Array) -> None:
-    at = 0
+def _copy_share(pieces: Array, out: Array, share: int, n_shares: int) -> None:
+    """Copy the pieces that start in one of some equal shares of ``out``."""
+    at, start, end = 0, len(out) * share // n_shares, len(out) * (share + 1) // n_shares
     for row in range(len(pieces)):
         size = pieces[row, 1]
-        copy_bytes(out, at, bytes_at(pieces[row, 0], size), 0, size)
+        if start <= at < end:
+            copy_bytes(out, at, bytes_at(pieces[row, 0], size), 0, size)
         at += size
 
 

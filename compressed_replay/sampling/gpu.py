@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -21,6 +20,11 @@ from ..storage.reader import Reader, Wanted
 from ..storage.table import split_requests
 
 _failed_kinds: set[str] = set()  # Of codecs that this process decodes on the CPU.
+
+
+def _word(n_bytes: int) -> torch.dtype:
+    """The elements in which to copy runs of so many bytes. Wider ones are copied faster."""
+    return torch.int64 if n_bytes and n_bytes % 8 == 0 else torch.uint8
 
 
 class Sender:
@@ -46,7 +50,7 @@ class Sender:
         require(not self._faults.numpy()[0], "the GPU found invalid codes in an earlier batch")
         with torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext():
             self._wait_for_last_stream()
-            parcel = Parcel(self.device)
+            parcel = Parcel(self.device, reader.max_threads)
             small = {name: parcel.add(values) for name, values in columns.items() if values.dtype.kind in "buifc"}
             stacks = [self._stacks(reader, each, parcel) for each in wanted]
             parcel.send()
@@ -80,7 +84,7 @@ class Sender:
             out = parts[0][1]() if is_whole else torch.zeros((count, size), dtype=torch.uint8, device=self.device)
             for slots, stacks in parts:
                 if slots:
-                    out.index_copy_(0, slots(), stacks())
+                    out.view(_word(size)).index_copy_(0, slots(), stacks().view(_word(size)))
             return out.view(torch_dtype(dtype)).view(count, *shape)
 
         return arrival
@@ -102,8 +106,7 @@ class Sender:
         chosen = parcel.add(picks.reshape(-1))
 
         def arrival() -> torch.Tensor:
-            # Wider elements are copied faster.
-            word = torch.int64 if math.gcd(layout.frame_bytes // layout.outer, 8) == 8 else torch.uint8
+            word = _word(layout.frame_bytes // layout.outer)
             stacks = frames().contiguous().view(-1).view(word).view(-1, layout.frame_bytes // word.itemsize)[chosen()]
             pieces = stacks.view(len(picks), layout.depth, layout.outer, -1)
             return pieces.transpose(1, 2).contiguous().view(-1).view(torch.uint8).view(len(picks), -1)

@@ -59,7 +59,7 @@ class Reader:
     def __init__(
         self, schema: Schema, pages: Pages, block: Block | None, progress: Progress, max_threads: int | None
     ) -> None:
-        self._max_threads = max_threads
+        self.max_threads = max_threads
         self.schema, self.pages, self.block, self.steps = schema, pages, block, progress.steps
         formats = [*pages.live_frames, *[field.format for field in (block.fields if block else [])]]
         self._formats = {id(format_): format_ for format_ in formats}
@@ -146,7 +146,7 @@ class Reader:
 
     def _share_out(self, read: Callable[[Format, Array, Array], None], requests: Array, out: Array) -> None:
         """Call ``read`` with each format, requests of its own and ``out``, on as many threads as pay."""
-        n_threads = threads.count(out.nbytes // self._thread_bytes, self._max_threads)
+        n_threads = threads.count(out.nbytes // self._thread_bytes, self.max_threads)
         if n_threads == 1:
             for format_, own in self.by_format(requests):
                 read(format_, own, out)

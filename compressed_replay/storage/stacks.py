@@ -25,6 +25,19 @@ def _transpose_by_column(target: Array, at: int, source: Array, source_at: int, 
             store8(target, at + column * n_rows + row, load8(source, source_at + row * n_columns + column))
 
 
+@helper
+def _transpose_triples(target: Array, at: int, source: Array, source_at: int, n_rows: int, n_columns: int) -> None:
+    """An item is copied as four bytes, and the next overwrites the fourth. The last column has no such room."""
+    for column in range(n_columns - 1):
+        for row in range(n_rows):
+            item = load32(source, source_at + 3 * (row * n_columns + column))
+            store32(target, at + 3 * (column * n_rows + row), item)
+    for row in range(n_rows):
+        to, start = at + 3 * ((n_columns - 1) * n_rows + row), source_at + 3 * ((row + 1) * n_columns - 1)
+        for byte in range(3):
+            store8(target, to + byte, load8(source, start + byte))
+
+
 @routine
 def _transpose(target: Array, at: int, source: Array, source_at: int, n_rows: int, n_columns: int, size: int) -> None:
     """Copy a matrix of ``size``-byte items transposed."""
@@ -44,6 +57,10 @@ def _transpose(target: Array, at: int, source: Array, source_at: int, n_rows: in
             _transpose_by_column(target, at, source, source_at, n_rows, n_columns)
         else:
             _transpose_bytes(target, at, source, source_at, n_rows, n_columns)
+    elif size == 3 and n_rows == 3:  # Stacks of colour frames with channels last.
+        _transpose_triples(target, at, source, source_at, 3, n_columns)
+    elif size == 3 and n_rows == 4:
+        _transpose_triples(target, at, source, source_at, 4, n_columns)
     else:
         for column in range(n_columns):
             for row in range(n_rows):
