@@ -47,9 +47,8 @@ class Recording:
     def spaces(self) -> tuple[spaces.Box, Space]:
         frame, dtype = self.frames.shape[1:], self.frames.dtype
         shape = {1: frame, 2: (4, *frame), 3: (frame[-1], *frame[:2])}[len(frame)]
-        observations = (
-            spaces.Box(0, 255, shape, np.uint8) if dtype == np.uint8 else spaces.Box(-np.inf, np.inf, shape, dtype)
-        )
+        low, high = (0, np.iinfo(dtype).max) if dtype.kind == "u" else (-np.inf, np.inf)
+        observations = spaces.Box(low, high, shape, dtype)
         if self.actions.ndim > 1:
             return observations, spaces.Box(-1, 1, self.actions.shape[1:])
         return observations, spaces.Discrete(int(self.actions.max()) + 1)
