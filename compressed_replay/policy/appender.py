@@ -98,8 +98,10 @@ class Appender:
         if store.pages and not self._has_budget:
             last_length = store.pages[-1].duration // store.n_streams
             room = last_length if last_length <= _SHORT_STEPS else last_length // 2
+        # A block is reviewed only when it grows, so one that must stay short cannot start in the last one's tracks.
+        reusable = block.fields if block and not self._recodes else [None] * len(self.choosers)
         fields = [
-            chooser.open(store.n_streams, block.fields[i] if block else None) for i, chooser in enumerate(self.choosers)
+            chooser.open(store.n_streams, closed) for chooser, closed in zip(self.choosers, reusable, strict=True)
         ]
         return store.open(fields, min(room, self._most_steps))
 

@@ -16,6 +16,7 @@ _MOST_RESERVED_BYTES, _MOST_FORESEEN_BYTES = 32 << 10, 4 << 20
 _MAX_PATIENCE = 4096
 _SHORT_TRY_FRAMES = 8192
 _FRAMES_BETWEEN_TRIALS = 256  # A trial takes as long as many adds.
+_MOST_TRIAL_BYTES = 4 << 20
 
 # A batch costs a call for each format in it, so a stream that comes back to a fixed codec gets the same format.
 _fixed_format = functools.lru_cache(64)(Format)
@@ -111,7 +112,8 @@ class CodecChooser:
         """Account for frames written in the present format, and change it if a recent ``track`` says so."""
         self._unsettled_bytes += spent_bytes
         self._unsettled_frames += new_frames
-        count, is_small = min(n_frames(track), registry.TRIAL_FRAMES), self.layout.frame_bytes < SMALL_FRAME_BYTES
+        count = min(n_frames(track), registry.TRIAL_FRAMES, max(_MOST_TRIAL_BYTES // self.layout.frame_bytes, 2))
+        is_small = self.layout.frame_bytes < SMALL_FRAME_BYTES
         if not (self.format and self._coded and count) or self._unsettled_bytes < self._allowance // 16:
             return
         too_few = self._unsettled_frames < _FRAMES_BETWEEN_TRIALS or (is_small and count < registry.TRIAL_FRAMES)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _STEPS_AN_UPDATE = 16
 _PACE = 4  # Steps recoded for each one added, while any are waiting.
-_IDLE_STEPS = 128  # Until a chore that found nothing to do looks again.
+_IDLE_STEPS, _IDLE_BYTES = 128, 16 << 20  # Added until a chore that found nothing to do looks again.
 
 
 class Manager:
@@ -37,6 +37,7 @@ class Manager:
     ) -> None:
         self._capacity, self._settings, self._criteria = capacity, settings, settings.criteria(schema)
         self._limits = limits = Limits.of(schema, n_streams, capacity, settings, self._criteria)
+        self._idle_steps = min(_IDLE_STEPS, 1 + _IDLE_BYTES // max(sum(schema.coded_bytes), 1))
         self._evicts = not settings.keeps_a_window
         window = UNLIMITED if self._evicts else capacity
         self.store = Store(
@@ -127,7 +128,7 @@ class Manager:
                 continue
             while self.due[name] <= clock:
                 wait = _CHORES[name](self) if name == "learn" or self.budget.needs_room() else None
-                self.due[name] = clock + _IDLE_STEPS if wait is None else self.due[name] + max(wait, 1)
+                self.due[name] = clock + self._idle_steps if wait is None else self.due[name] + max(wait, 1)
                 worked |= wait is not None
         self._next_due = min(self.due.values())
         return worked
