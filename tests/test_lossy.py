@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from compressed_replay import CompressedReplayBuffer, StreamMemory
+from compressed_replay import CompressedReplayBuffer, Replay, StreamMemory
 from compressed_replay.codecs.aqm.config import Config
 from compressed_replay.codecs.aqm.model import Model
 from compressed_replay.policy import settings
@@ -219,3 +219,10 @@ def test_a_users_distortion_holds_and_is_not_imported_on_a_files_word(tmp_path, 
 def test_bad_options(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         CompressedReplayBuffer(10, ATARI, ACTIONS, **options)
+
+
+def test_pages_of_large_frames_stay_short_enough_to_recode_in_one_add():
+    rng, replay = np.random.default_rng(0), Replay(max_error=8)
+    for _ in range(120):
+        replay.add({"image": rng.integers(256, size=(1, 480, 640), dtype=np.uint8)})
+    assert max(page.n_steps for page in replay.pages) * 480 * 640 < 3e6
