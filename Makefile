@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -14,8 +14,8 @@ test: install
 test-sb3: install
 	BIN=$(abspath $(BIN)) .ci/sb3
 
-# It installs nothing, so it needs no network. Without a venv it uses PYTHON as it is.
-gpu: RUN = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+# It installs nothing, so it needs no network. Without a venv it uses python3 as it is.
+gpu: RUN = $(firstword $(wildcard $(BIN)/python) python3)
 gpu:
 	@$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This needs a CUDA GPU, and torch finds none.")'
 	NUMBA_BOUNDSCHECK=0 $(RUN) -m pytest -q tests/test_gpu.py
@@ -28,9 +28,12 @@ lint: install
 
 install: $(VENV)/installed
 
+# Box2D has no wheels for this Python. Its build needs a C++ compiler, and swig without declaring it.
 $(VENV)/installed: pyproject.toml constraints.txt
 	@echo "Installing the library and its development tools into $(VENV)."
 	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) setuptools swig
+	@PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation box2d-py
 	@$(INSTALL) --editable ".[dev]"
 	@touch $@ $(VENV)/installed-for-demo
 

@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
     by_seed: list[float]
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "Estimate":
+    def of(cls, outcomes: Sequence[Outcome]) -> Estimate:
         scores, rng = np.array([outcome["returns"] for outcome in outcomes]), np.random.default_rng(0)
         seeds = rng.integers(len(scores), size=(_RESAMPLES, len(scores), 1))
         means = scores[seeds, rng.integers(scores.shape[1], size=(_RESAMPLES, *scores.shape))].mean(axis=(1, 2))

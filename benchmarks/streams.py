@@ -65,7 +65,7 @@ class Recording:
             file.write(self.frames.data)
 
     @classmethod
-    def load(cls, path: Path, n_steps: int) -> "Recording":
+    def load(cls, path: Path, n_steps: int) -> Recording:
         """The first steps of a saved recording."""
         with zstandard.open(path, "rb") as file:
             actions, rewards, dones, first = (np.lib.format.read_array(file) for _ in range(4))

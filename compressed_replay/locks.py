@@ -14,7 +14,7 @@ _guard = threading.RLock()  # Of ``_locks``.
 _forking = threading.local()
 
 
-def new_lock() -> "threading.RLock":
+def new_lock() -> threading.RLock:
     with _guard:
         _locks.add(lock := threading.RLock())
     return lock

@@ -43,7 +43,7 @@ class ProgressiveCodec:
         *,
         temperature: float | None = None,
         history: int | None = None,
-        start: "ProgressiveCodec | None" = None,
+        start: ProgressiveCodec | None = None,
         channels: int | None = None,
         word_bytes: int | None = None,
         taildrop: bool = True,

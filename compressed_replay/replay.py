@@ -466,7 +466,7 @@ class Replay(Saveable):
         self.load_state_dict(state)
 
     @staticmethod
-    def _empty(state: State) -> "Replay":
+    def _empty(state: State) -> Replay:
         return Replay(**state["replay"], **state["options"])
 
 

@@ -23,7 +23,7 @@ class Saveable(ABC):
 
     @staticmethod
     @abstractmethod
-    def _empty(state: State) -> "Saveable":
+    def _empty(state: State) -> Saveable:
         """An object of the library's own class, built with the same arguments."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class Saveable(ABC):
             loaded.device = available_device(device)
         return loaded
 
-    def _unpack(self, state: State, distortion: str | None) -> "Saveable":
+    def _unpack(self, state: State, distortion: str | None) -> Saveable:
         Settings.check_saved(state["options"], distortion)
         twin = self._empty(state)
         twin._restore(state)

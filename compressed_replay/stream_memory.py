@@ -80,7 +80,7 @@ class StreamMemory(ReplayWrapper):
         }
 
     @staticmethod
-    def _empty(state: State) -> "StreamMemory":
+    def _empty(state: State) -> StreamMemory:
         return StreamMemory(
             **{name: value for name, value in state["arguments"].items() if name != "rng"}, **state["options"]
         )

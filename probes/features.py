@@ -23,7 +23,7 @@ class Features(NamedTuple):
     values: NDArray[np.float32]
 
     @classmethod
-    def from_dense(cls, matrix: NDArray[np.float32]) -> "Features":
+    def from_dense(cls, matrix: NDArray[np.float32]) -> Features:
         matrix = np.column_stack([matrix, np.ones(len(matrix))]).astype(np.float32)
         starts = np.concatenate([[0], np.count_nonzero(matrix, axis=1).cumsum()])
         return cls(starts, np.nonzero(matrix)[1].astype(np.uint32), matrix[matrix != 0])

@@ -24,7 +24,7 @@ class Scores:
     categories: dict[str, Draws]
     overall: Draws
 
-    def summary(self, baseline: "Scores") -> dict[str, Any]:
+    def summary(self, baseline: Scores) -> dict[str, Any]:
         """Values for JSON. Changes from ``baseline`` are paired: both sides are scored on the same resamples."""
         change = self.overall - baseline.overall
         return {

@@ -32,7 +32,7 @@ class Setting:
     key: object = None
 
     @classmethod
-    def from_function(cls, name: str, function: Callable[[Frames], Frames | tuple[Frames, float]]) -> "Setting":
+    def from_function(cls, name: str, function: Callable[[Frames], Frames | tuple[Frames, float]]) -> Setting:
         """A setting from any function of uint8 frames, (n, height, width), in the order of play.
 
         The function gets a copy, which it may change. It returns frames of the same shape and type, or those and

@@ -219,7 +219,7 @@ def test_an_edit_acts_as_on_sb3s_buffer_or_raises(edit):
     exec(edit, globals(), {"b": stock})
     try:
         exec(edit, globals(), {"b": ours})
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         assert edit in WORKING_OR_REFUSED
     else:
         assert_same(ours, stock)

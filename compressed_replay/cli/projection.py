@@ -29,7 +29,7 @@ class Trend(NamedTuple):
     steady_rate: float  # Of all other codes, and of records.
 
     @classmethod
-    def of(cls, replay: Replay) -> "Trend":
+    def of(cls, replay: Replay) -> Trend:
         """From the later half of its steps. This flushes it."""
         open_bytes = replay.stats()["open_groups_bytes"]
         replay.flush()

@@ -37,7 +37,7 @@ def _source_of(path: Path) -> str | None:
     try:
         with Image.open(path, formats=["PNG"]) as image:
             return image.info.get(_MARK)
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         return None
 
 

@@ -107,7 +107,7 @@ class Codec(ABC):
     def writable(self) -> bool:
         return self.exact
 
-    def writer(self, n_streams: int) -> "Writer":
+    def writer(self, n_streams: int) -> Writer:
         raise NotImplementedError
 
     def encode(self, frames: Array) -> Array:

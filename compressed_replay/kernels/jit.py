@@ -4,12 +4,10 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
@@ -35,7 +33,7 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def kernel(function: Function, allocates: bool = True) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, allocates: bool = True) -> Function:
     """Compile a function that Python calls. Ctrl-C cannot land inside one, so each call is atomic.
 
     It must not return an array inside a tuple: numba runs Python code to wrap each array, and if Ctrl-C
@@ -50,12 +48,12 @@ def kernel(function: Function, allocates: bool = True) -> Function:
     return cast(Function, compiled)
 
 
-def lean_kernel(function: Function) -> Function:
+def lean_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that counts no references, so it cannot allocate. A call of it costs half as much."""
     return kernel(function, allocates=False)
 
 
-def helper(function: Function, inlined: bool = True) -> Function:
+def helper[Function: Callable[..., Any]](function: Function, inlined: bool = True) -> Function:
     """Compile a function that is inlined into kernels. It counts no references, so it cannot allocate."""
     options: dict[str, Any] = {
         "_nrt": False,
@@ -66,11 +64,11 @@ def helper(function: Function, inlined: bool = True) -> Function:
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper that is called, since it is large and would take long to compile into each of its callers."""
     return helper(function, inlined=False)
 
 
-def view_helper(function: Function) -> Function:
+def view_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper that returns a view of memory. Numba allows that only if it pastes the source into each caller."""
     return cast(Function, numba.njit(inline="always")(function))

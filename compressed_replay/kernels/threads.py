@@ -5,9 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 MAX_THREADS = 256
 _MOST_BY_DEFAULT = 8  # Decoding is then bound by the memory's speed.
@@ -26,7 +24,7 @@ def count(worthwhile: int, most: int | None) -> int:
     return min(worthwhile, most)
 
 
-class _Task(Generic[Result]):
+class _Task[Result]:
     """Whichever thread takes its lock first runs it."""
 
     def __init__(self, call: Callable[[], Result]) -> None:
@@ -80,7 +78,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_again)
 
 
-def run(calls: Sequence[Callable[[], Result]], n_threads: int) -> list[Result]:
+def run[Result](calls: Sequence[Callable[[], Result]], n_threads: int) -> list[Result]:
     """Make the calls on up to so many threads, this one included, and return their results.
 
     This thread makes any call that no other has begun, so cores that are busy elsewhere hardly slow it down.

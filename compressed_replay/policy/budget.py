@@ -22,7 +22,7 @@ class Budget:
         self,
         store: Store,
         appender: Appender,
-        recoders: list["LossyRecoder"],
+        recoders: list[LossyRecoder],
         capacity: int,
         settings: Settings,
         waste_bytes: int,

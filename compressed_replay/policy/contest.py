@@ -20,7 +20,7 @@ class CodebookLife(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, capacity: int, max_bytes: int | None) -> "CodebookLife":
+    def of(cls, capacity: int, max_bytes: int | None) -> CodebookLife:
         """Under a budget, the capacity tells nothing of how many frames will be kept."""
         return cls(min(capacity, _YOUTH_FRAMES if max_bytes else _LONGEST_FRAMES), (max_bytes or sys.maxsize) // 2)
 

@@ -28,7 +28,7 @@ class Limits:
     @classmethod
     def of(
         cls, schema: Schema, n_streams: int, capacity: int, settings: Settings, criteria: Sequence[Criterion | None]
-    ) -> "Limits":
+    ) -> Limits:
         rows = capacity // n_streams
         if settings.keeps_a_window:
             # A window keeps up to a segment too much, and each segment has a fixed cost; the root balances the two.

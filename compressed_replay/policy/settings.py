@@ -58,7 +58,7 @@ class Settings:
     threads: int | None = None
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any], others: list[str]) -> "Settings":
+    def parse(cls, options: Mapping[str, Any], others: list[str]) -> Settings:
         """:param others: the caller's own options, to suggest in place of a mistyped one."""
         refuse_unknown(options, [*others, *(field.name for field in fields(cls))])
         given = {name: value for name, value in options.items() if value is not None}

@@ -62,7 +62,7 @@ class Client:
         return (sent + channel.bytes_out, received + channel.bytes_in) if channel else (sent, received)
 
     @property
-    def _joined(self) -> "_Connection | None":
+    def _joined(self) -> _Connection | None:
         return self._channel if self._channel and self._channel.open and self._channel.greeted else None
 
     async def run(self) -> None:

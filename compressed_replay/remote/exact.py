@@ -29,7 +29,7 @@ class ExactEncoder:
     """Its messages must all reach one ``ExactDecoder``, whole and in order."""
 
     def __init__(self, schema: Schema) -> None:
-        self._fields = list(map(_FieldEncoder, schema.coded_specs, schema.coded_bytes))
+        self._fields = list(map(_FieldEncoder, schema.coded_specs, schema.coded_bytes, strict=True))
 
     def encode(self, clip: Clip) -> bytes:
         blobs = [records.pack(clip.records)]

@@ -20,7 +20,7 @@ class Report:
     lateness: float = 0  # In seconds, summed over the late ones.
     episodes: list[tuple[float, int]] = field(default_factory=list)
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: Report) -> None:
         self.on_time, self.late = self.on_time + other.on_time, self.late + other.late
         self.dropped, self.lateness = self.dropped + other.dropped, self.lateness + other.lateness
         self.episodes = (self.episodes + other.episodes)[-MAX_EPISODES:]
@@ -30,7 +30,7 @@ class Report:
         return counts + b"".join(_EPISODE.pack(*episode) for episode in self.episodes)
 
     @classmethod
-    def unpack(cls, data: bytes) -> "Report":
+    def unpack(cls, data: bytes) -> Report:
         on_time, late, dropped, lateness = _COUNTS.unpack_from(data)
         require(math.isfinite(lateness), "a lateness is not a number")
         return cls(on_time, late, dropped, lateness, list(_EPISODE.iter_unpack(data[_COUNTS.size :])))

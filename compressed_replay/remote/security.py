@@ -25,7 +25,7 @@ class Endpoint:
     tls: ssl.SSLContext | None
 
     @classmethod
-    def parse(cls, address: str, credentials: StrPath | None, role: str) -> "Endpoint":
+    def parse(cls, address: str, credentials: StrPath | None, role: str) -> Endpoint:
         """:param role: ``actor`` or ``learner``."""
         try:
             parts = urlsplit("//" + address.strip().removeprefix("tcp://"))

@@ -42,7 +42,7 @@ log = logging.getLogger("compressed_replay.remote")
 class Arrival(NamedTuple):
     """A clip for the training thread, which must hand it back to ``Peer.settle``."""
 
-    peer: "Peer"
+    peer: Peer
     number: int
     clip: CodedClip | layers.ReceivedClip
     n_bytes: int
@@ -70,7 +70,7 @@ class Server:
         self._visits: set[asyncio.Task[None]] = set()
 
     @property
-    def actors(self) -> list["Peer"]:
+    def actors(self) -> list[Peer]:
         return [peer for peer in list(self.peers) if peer.greeted and peer.open]
 
     def totals(self) -> Counter[str]:

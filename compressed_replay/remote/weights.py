@@ -55,7 +55,7 @@ class Snapshot(NamedTuple):
     codes: list[Array]
 
     @classmethod
-    def of(cls, network: nn.Module, precision: float) -> "Snapshot":
+    def of(cls, network: nn.Module, precision: float) -> Snapshot:
         """:param precision: at least how many steps of the grid make up a parameter's root mean square."""
         coded = [_round(tensor, precision) if rounded else _as_codes(tensor) for tensor, rounded in _tensors(network)]
         return cls(np.array([exponent for exponent, _ in coded], np.int8), [codes for _, codes in coded])

@@ -26,7 +26,7 @@ def read_batch(
     returns: Returns | None,
     twins_from_successors: bool,
     extra: dict[str, Array],
-    sender: "Sender | None",
+    sender: Sender | None,
 ) -> dict[str, Any]:
     """Each named field at these places, with the steps along its first axis, and ``extra``."""
     schema, count = reader.schema, len(ids)

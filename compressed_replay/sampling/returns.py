@@ -29,7 +29,7 @@ class Returns(NamedTuple):
     @classmethod
     def checked(
         cls, schema: Schema, names: Collection[str], n_steps: int, gamma: float, reward: str, transform: Any
-    ) -> "Returns":
+    ) -> Returns:
         """:param names: the fields that are read beside the return."""
         field = schema.fields[reward] if reward in schema.column_fields else None
         if field is None or field.nbytes != field.dtype.itemsize or field.dtype.kind not in "buif" or field.bfloat16:

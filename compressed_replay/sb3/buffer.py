@@ -31,7 +31,7 @@ _CPU = torch.device("cpu")
 
 
 def _column_view(name: str) -> Any:
-    def get(self: "CompressedReplayBuffer") -> FieldView:
+    def get(self: CompressedReplayBuffer) -> FieldView:
         return FieldView(self.replay, self._rows, name, self._n_assigned, ends_all_envs=self.optimize_memory_usage)
 
     return property(get, lambda self, values: get(self).assign(values))
@@ -277,7 +277,7 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
         return {**super()._state(), "origin": self._rows.origin, "last_clips": self.last_clips}
 
     @staticmethod
-    def _empty(state: State) -> "CompressedReplayBuffer":
+    def _empty(state: State) -> CompressedReplayBuffer:
         return CompressedReplayBuffer(**with_spaces(state["arguments"]), **state["options"])
 
     def _restore(self, state: State) -> None:

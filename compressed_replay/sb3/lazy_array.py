@@ -183,7 +183,7 @@ class _Window(np.ndarray[Any, Any]):
     origin: _Origin | None = None
 
     @classmethod
-    def of(cls, values: Array, origin: _Origin) -> "_Window":
+    def of(cls, values: Array, origin: _Origin) -> _Window:
         window = values.view(cls)
         window.flags.writeable, window.origin = False, origin
         return window

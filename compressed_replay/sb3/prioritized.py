@@ -101,7 +101,7 @@ class PrioritizedReplayBuffer(CompressedReplayBuffer):
         return {**super()._state(), "beta": self.beta}
 
     @staticmethod
-    def _empty(state: State) -> "PrioritizedReplayBuffer":
+    def _empty(state: State) -> PrioritizedReplayBuffer:
         return PrioritizedReplayBuffer(**with_spaces(state["arguments"]), **state["options"])
 
     def _restore(self, state: State) -> None:

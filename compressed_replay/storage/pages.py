@@ -74,7 +74,7 @@ class Page(NamedTuple):
         records: Parts,
         priorities: Parts | None,
         coded: Sequence[tuple[Format, Parts]],
-    ) -> "Page":
+    ) -> Page:
         """:param spans: (segments, 3), the stream, first step and number of steps of each."""
         rows = np.zeros((len(spans), table.width(len(coded))), np.int64)
         rows[:, :3], rows[:, table.RECORDS], rows[:, table.RECORD_BYTES] = spans, _addresses(records), records[1]
@@ -125,7 +125,7 @@ class Page(NamedTuple):
     def track_list(self, number: int) -> list[Array]:
         return split_parts(self.track_parts(number))
 
-    def changed(self, records: Parts | None = None, coded: Mapping[int, tuple[Format, Parts]] | None = None) -> "Page":
+    def changed(self, records: Parts | None = None, coded: Mapping[int, tuple[Format, Parts]] | None = None) -> Page:
         """A page with other records, or other tracks for some fields."""
         kept = {number: (format_, self.track_parts(number)) for number, format_ in enumerate(self.formats)}
         return self.of(
@@ -172,7 +172,7 @@ class Pages(Sequence[Page]):
     def __iter__(self) -> Iterator[Page]:
         return iter(self._pages)
 
-    def changed(self, changes: Mapping[int, Page | None], newest: Sequence[Page] = ()) -> "Pages":
+    def changed(self, changes: Mapping[int, Page | None], newest: Sequence[Page] = ()) -> Pages:
         """With the pages at some positions replaced or dropped, and others after them. Only those are counted."""
         gone = Pages(self._pages[position] for position in changes)
         result = Pages(filter(None, itertools.chain(changes.values(), newest)))

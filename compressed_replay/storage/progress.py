@@ -37,11 +37,11 @@ class Progress:
     def nbytes(self) -> int:
         return self.steps.nbytes + self.arrivals.nbytes
 
-    def cleared(self) -> "Progress":
+    def cleared(self) -> Progress:
         """With no step in its window, and a clock at which stream 0 has the next turn."""
         return Progress(self.steps[NEXT], self.clock + -self.clock % self.n_streams, self.window)
 
-    def advanced(self, n_steps: int) -> "Progress":
+    def advanced(self, n_steps: int) -> Progress:
         """A copy after more steps of the only stream."""
         later = copy.deepcopy(self)
         later.steps[NEXT] += n_steps

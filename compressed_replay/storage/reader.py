@@ -75,7 +75,7 @@ class Reader:
 
     def catch_up(self) -> None:
         """Follow the block's arrays if they have grown."""
-        if self.block and any(map(operator.is_not, self.block.arrays(), self._open_arrays)):
+        if self.block and any(map(operator.is_not, self.block.arrays(), self._open_arrays, strict=True)):
             self.table[self.n_closed :] = self.block.rows()
             self._open_arrays = self.block.arrays()
 

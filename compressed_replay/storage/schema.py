@@ -34,7 +34,7 @@ class Field(NamedTuple):
     span: float | None = None
     bfloat16: bool = False
 
-    def normalised(self) -> "Field":
+    def normalised(self) -> Field:
         """With a tuple for its shape and numpy's own form of its dtype."""
         if np.dtype(self.dtype).hasobject:
             raise TypeError("A field cannot hold Python objects.")

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from .decoder import Table
 from .images import MAX_VALUE, Geometry, residuals
 from .model import Model, nested_order
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 WINDOW = 32  # Updates between two looks at progress.
 _MAX_SLOWDOWN = 32
 _BATCH_PATCHES = 512  # Of level 1, from the new frames and as many from replayed ones.
@@ -26,7 +24,7 @@ _PASS_RATE = 0.9
 _WITNESS_BYTES = 8 << 10
 
 
-def _private(method: Method) -> Method:
+def _private[Method: Callable[..., Any]](method: Method) -> Method:
     """Run torch as if the caller had set no mode: ``add`` may come under ``no_grad`` or ``inference_mode``."""
 
     @functools.wraps(method)

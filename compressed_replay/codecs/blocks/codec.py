@@ -73,7 +73,7 @@ class Blocks(Codec):
         writer.append(trial, np.zeros(len(trial), np.int64))
         return float(writer.coded_bytes()[0]) / len(trial)
 
-    def writer(self, n_streams: int) -> "_BlockWriter":
+    def writer(self, n_streams: int) -> _BlockWriter:
         return _BlockWriter(self, n_streams)
 
     @property

@@ -73,7 +73,7 @@ class Codebook(Codec):
     def writable(self) -> bool:
         return self.learner is not None
 
-    def writer(self, n_streams: int) -> "_TileWriter":
+    def writer(self, n_streams: int) -> _TileWriter:
         assert self.learner is not None
         return _TileWriter(self, self.learner, n_streams)
 
