@@ -8,9 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium
 import numpy as np
-import pytest
 import tyro
 from stable_baselines3 import DQN
 
@@ -43,7 +41,6 @@ def test_rl_zoo_by_yaml_alone(tmp_path):
     assert (buffer.size(), buffer.buffer_size) == (200, 1_000_000)
 
 
-@pytest.mark.skipif(not hasattr(gymnasium.vector, "AutoresetMode"), reason="needs gymnasium 1.1")
 def test_the_torch_loop_stores_the_ends_of_episodes():
     buffer = run("torch_loop.py", "--steps 200 --time-limit 20")
     obs, next_obs = buffer.observations[:50], buffer.next_observations[:50]
