@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-sb3 gpu lint install
+.PHONY: demo test test-sb3 gpu lint install install-bench
 
 demo: $(VENV)/installed-for-demo
 	@$(BIN)/python examples/demo.py
@@ -27,6 +27,11 @@ lint: install
 	$(BIN)/mypy .
 
 install: $(VENV)/installed
+
+# dm-control asks for labmaze, which has no wheels for this Python, and which its control suite does not use.
+install-bench: install
+	@$(INSTALL) --editable ".[bench]"
+	@$(INSTALL) --no-deps dm-control
 
 # Box2D has no wheels for this Python. Its build needs a C++ compiler, and swig without declaring it.
 $(VENV)/installed: pyproject.toml constraints.txt
