@@ -1,10 +1,10 @@
 import tyro
 
-from .ablations import ablations, drift
 from .continual import continual
 from .deadlines import deadlines
 from .estimates import estimates
-from .lossy import bounds, lossy, paper
+from .lidar import lidar
+from .lossy import bounds, lossy_speed
 from .million import million
 from .peers import peers
 from .plots import pictures, progressive_pictures
@@ -16,13 +16,14 @@ from .report import report
 from .scale import scale
 from .soak import soak
 from .startup import startup
+from .video import video
 from .wide import wide
 from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
         *(peers, million, wide, rendered, scale, startup, soak, prioritized, estimates),
-        *(lossy, bounds, paper, ablations, drift, continual, pictures),
+        *(bounds, lossy_speed, video, continual, lidar, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),
     )

@@ -1,60 +1,53 @@
-"""What ``max_error`` saves and costs, and the AQM paper's Atari setting."""
+"""What ``max_error`` saves and costs, beside exact codes and beside rounding with zstd."""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
+import zstandard
 
 from compressed_replay import CompressedReplayBuffer
 from experiments import results
 
 from . import timing
-from .peers import GAMES, dqn_step_times, warm_up
+from .rendered import env_step_us
 from .streams import Recording, recorded
 
+SCENES = "walker", "cheetah", "ViZDoom", "Crafter", "CarRacing", "Enduro"
 _CHECKED_TRANSITIONS = 2000
-
-
-def lossy(
-    sources: tuple[str, ...] = (*GAMES, "CarRacing", "MsPacman-noisy"),
-    steps: int = 100_000,
-    max_error: int = 32,
-    out: Path = results.FOLDER,
-) -> None:
-    """Memory, error and time with max_error, beside the exact buffer."""
-    timing.prepare()
-    jobs = {source: partial(_beside_exact, source, steps, max_error) for source in sources}
-    results.measure("lossy", out, {"steps": steps, "max_error": max_error}, jobs)
+_ZSTD_FRAMES, _ZSTD_CHUNKS = 8, 400
 
 
 def bounds(
-    sources: tuple[str, ...] = ("MsPacman", "Enduro", "CarRacing"),
-    max_errors: tuple[int, ...] = (0, 4, 8, 16, 32, 64),
+    sources: tuple[str, ...] = SCENES,
+    max_errors: tuple[int, ...] = (2, 8, 16, 32),
     steps: int = 30_000,
     out: Path = results.FOLDER,
 ) -> None:
-    """Memory and error against max_error."""
-    jobs = {
-        f"{source} {bound}": partial(_measured, source, steps, max_error=bound)
-        for source in sources
-        for bound in max_errors
-    }
+    """Memory and error against max_error, with each decoder."""
+    timing.prepare()
+    jobs: dict[str, Any] = {}
+    for source in sources:
+        jobs[f"{source}/exact"] = partial(measured, source, steps)
+        for bound in max_errors:
+            jobs[f"{source}/{bound}/zstd"] = partial(_rounded_zstd, source, steps, bound)
+            for decoder in ("table", "conv"):
+                options = {"max_error": bound, "aqm": {"decoder": decoder}}
+                jobs[f"{source}/{bound}/{decoder}"] = partial(measured, source, steps, **options)
     results.measure("bounds", out, {"steps": steps}, jobs)
 
 
-def paper(
-    games: tuple[str, ...] = ("Pong", "Pitfall", "MsPacman"), steps: int = 50_000, out: Path = results.FOLDER
+def lossy_speed(
+    sources: tuple[str, ...] = ("walker", "ViZDoom", "Crafter", "Enduro"),
+    max_error: int = 16,
+    steps: int = 6000,
+    out: Path = results.FOLDER,
 ) -> None:
-    """The AQM paper's setting: 210x160 colour frames under a mean squared error of 0.003."""
-    options: dict[str, dict[str, Any]] = {"exact": {}, "aqm": {"max_mse": 0.003, "aqm": {"force": True}}}
-    jobs = {
-        f"{game} {name}": partial(_measured, f"{game}-rgb", steps, **options[name])
-        for game in games
-        for name in options
-    }
-    results.measure("paper", out, {"steps": steps}, jobs)
+    """The time of add and sample with max_error, beside the exact buffer's and a step of the env."""
+    timing.prepare()
+    jobs = {source: partial(_timed, source, steps, max_error) for source in sources}
+    results.measure("lossy_speed", out, {"steps": steps, "max_error": max_error}, jobs)
 
 
 def filled(recording: Recording, steps: int, **options: Any) -> tuple[CompressedReplayBuffer, list[float]]:
@@ -68,39 +61,46 @@ def newest_frames(buffer: CompressedReplayBuffer, recording: Recording, rows: An
     return originals, stacks[:, -1] if recording.depth > 1 else stacks.transpose(0, 2, 3, 1)
 
 
-def _summary(buffer: CompressedReplayBuffer, recording: Recording) -> dict[str, Any]:
-    rows = np.linspace(0, buffer.size() - 1, _CHECKED_TRANSITIONS).astype(int)
+def measured(source: str, steps: int, **options: Any) -> dict[str, Any]:
+    recording = recorded(source, steps)
+    buffer, _ = filled(recording, steps, **options)
+    rows, stats = np.linspace(0, steps - 1, _CHECKED_TRANSITIONS).astype(int), buffer.stats()
     pairs = (newest_frames(buffer, recording, part) for part in np.array_split(rows, 20))
-    errors = [np.abs(originals.astype(np.int32) - stored) for originals, stored in pairs]
+    errors = np.concatenate([np.abs(originals.astype(np.int16) - stored) for originals, stored in pairs])
+    squares = [np.square(frame, dtype=np.float32).mean(dtype=float) for frame in errors]
     return {
-        **{name: buffer.stats()[name] for name in ("nbytes", "model_bytes", "frames_by_level")},
-        "frame_bytes": recording.frames[0].nbytes,
-        "largest_error": max(int(part.max()) for part in errors),
-        "mse": float(np.mean([np.square(part).mean() for part in errors])),
+        **{name: stats[name] for name in ("nbytes", "model_bytes", "metadata_bytes", "frames_by_level")},
+        "rounded_frames": stats.get("rounded_frames", 0),
+        "largest_error": int(errors.max()),
+        "mse": float(np.mean(squares)),
+        "largest_mse": float(np.max(squares)),
     }
 
 
-def _measured(source: str, steps: int, **options: Any) -> dict[str, Any]:
-    recording = recorded(source, steps)
-    return _summary(filled(recording, steps, **options)[0], recording)
+def _rounded_zstd(source: str, steps: int, bound: int) -> dict[str, float]:
+    """Bytes a frame of rounded frames in chunks, in the smallest of four layouts."""
+    frames, compressor, totals = recorded(source, steps).frames, zstandard.ZstdCompressor(level=3), np.zeros(4)
+    for start in np.linspace(0, len(frames) - _ZSTD_FRAMES, _ZSTD_CHUNKS).astype(int):
+        counts = ((frames[start : start + _ZSTD_FRAMES].astype(np.int16) + bound) // (2 * bound + 1)).astype(np.uint8)
+        planar = np.moveaxis(counts, -1, 1) if counts.ndim == 4 else counts
+        layouts = [each for plain in (counts, planar) for each in (plain, np.diff(plain, axis=0, prepend=np.uint8(0)))]
+        totals += [len(compressor.compress(layout.tobytes())) for layout in layouts]
+    return {"nbytes": float(totals.min() / (_ZSTD_FRAMES * _ZSTD_CHUNKS) * len(frames))}
 
 
-def _beside_exact(source: str, steps: int, max_error: int) -> dict[str, Any]:
+def _timed(source: str, steps: int, max_error: int) -> dict[str, Any]:
     recording = recorded(source, steps)
-    warm_up(recording, max_error=max_error)
-    runs = {"exact": filled(recording, steps), "lossy": filled(recording, steps, max_error=max_error)}
-    result = {
-        **_summary(runs["lossy"][0], recording),
-        "exact_nbytes": runs["exact"][0].nbytes,
+    variants: dict[str, Any] = {"rounding": {"levels": 0}, "table": {"decoder": "table"}, "conv": {"decoder": "conv"}}
+    warm, _ = filled(recording, 300, max_error=max_error, aqm={"force": True})
+    warm.flush()
+    warm.sample(2)
+    filled(recording, 600, max_error=max_error, aqm=variants["rounding"])[0].sample(2)
+    runs = {"exact": filled(recording, steps)}
+    runs |= {name: filled(recording, steps, max_error=max_error, aqm=aqm) for name, aqm in variants.items()}
+    samplers = {name: partial(buffer.sample, 256) for name, (buffer, _) in runs.items()}
+    return {
+        "env_step_us": env_step_us(source),
         "add_us": {name: round(float(np.mean(times)) * 1e6, 1) for name, (_, times) in runs.items()},
-        "longest_add_ms": round(max(runs["lossy"][1]) * 1e3, 1),
-        "sample_us": timing.in_turns({name: partial(buffer.sample, 32) for name, (buffer, _) in runs.items()}, 5, 40),
+        "longest_add_ms": {name: round(max(times) * 1e3) for name, (_, times) in runs.items()},
+        "sample_us": timing.in_turns(samplers, 5, 2),
     }
-    if source in ("Seaquest", "Enduro"):
-        # From empty, which is when the model trains most.
-        buffers = {
-            "lossy": CompressedReplayBuffer(steps, *recording.spaces, "cpu", max_error=max_error),
-            "stock": ReplayBuffer(steps, *recording.spaces, "cpu"),
-        }
-        result["dqn_step_us"] = dqn_step_times(source, buffers, n_turns=3, turn_steps=700)
-    return result

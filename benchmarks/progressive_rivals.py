@@ -16,7 +16,7 @@ import zstandard
 from PIL import Image
 
 from compressed_replay.arrays import Array
-from compressed_replay.codecs.aqm.images import background_of
+from compressed_replay.codecs.images import background_of
 
 from .progressive_trial import CLIP_FRAMES, Coder
 

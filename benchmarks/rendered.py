@@ -75,7 +75,7 @@ def compare(scene: str, steps: int) -> dict[str, Any]:
         "nbytes": nbytes,
         "zstd_nbytes": rivals.zstd_bytes(recording.frames, 8) + steps * (recording.actions[0].nbytes + 12),
         "add_us": round(float(np.mean(adds)) * 1e6, 1),
-        "env_step_us": _env_step_time(scene),
+        "env_step_us": env_step_us(scene),
         "sample_us": {
             str(count): timing.in_turns(
                 {name: partial(each.sample, count) for name, each in buffers.items()}, 15, 1024 // count
@@ -85,7 +85,7 @@ def compare(scene: str, steps: int) -> dict[str, Any]:
     }
 
 
-def _env_step_time(scene: str, n_steps: int = 100) -> float:
+def env_step_us(scene: str, n_steps: int = 100) -> float:
     env = make(scene)
     env.reset()
     actions, start = [np.array([env.action_space.sample()]) for _ in range(n_steps)], time.perf_counter()

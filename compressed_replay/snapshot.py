@@ -159,7 +159,7 @@ def _restore_field(
         if recoder.number == number:
             own = saved["ladder"]
             format_ = None if own["format"] is None else known[own["format"]]
-            recoder.restore(own, own["layout"] and layout_from(own["layout"], spec), format_, known)
+            recoder.restore(own, own["layout"] and layout_from(own["layout"], spec), format_)
     formats = [known[i] for i in checked(saved["segment_formats"], np.int64, len(bounds))]
     return list(zip(formats, _split(saved["tracks"], bounds), strict=True))
 

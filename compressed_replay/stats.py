@@ -11,7 +11,7 @@ SIZE_NAMES = ("codes", "codebook", "hash_table", "dictionaries", "indices", "met
 def stats_of(manager: Manager | None, n_levels: int, prioritized: bool) -> dict[str, Any]:
     """:param manager: None before the fields are known."""
     sizes, count, step_bytes = Counter[str](), 0, 0
-    frames_by_level, n_progressive = [0], 0
+    frames_by_level, without_level = [0], Counter[str]()
     if manager:
         (pages, block, _), sizes, count = manager.store.contents, manager.budget.sizes(), len(manager.store)
         step_bytes = sum(field.nbytes for field in manager.store.schema.fields.values())
@@ -25,7 +25,7 @@ def stats_of(manager: Manager | None, n_levels: int, prioritized: bool) -> dict[
                 by_level = [
                     sum(each) for each in zip(*map(format_.codec.frames_by_level, page.track_list(number)), strict=True)
                 ]
-                n_progressive += page.n_frames[number] - sum(by_level)
+                without_level[f"{format_.codec.kind}_frames"] += page.n_frames[number] - sum(by_level)
                 for level, n_frames in enumerate(by_level[: len(frames_by_level)]):
                     frames_by_level[level] += n_frames
     return {
@@ -34,7 +34,7 @@ def stats_of(manager: Manager | None, n_levels: int, prioritized: bool) -> dict[
         "stock_nbytes": count * step_bytes,
         "ratio": count * step_bytes / max(sizes.total(), 1),
         "frames_by_level": frames_by_level,
-        **({"progressive_frames": n_progressive} if n_progressive else {}),
+        **+without_level,
         **{f"{name}_bytes": sizes[name] for name in (*SIZE_NAMES, *(["priorities"] if prioritized else []))},
         **next(filter(None, [recoder.stats() for recoder in manager.recoders] if manager else []), {}),
     }

@@ -1,7 +1,7 @@
 """A memory of labelled images for continual learning."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .arrays import Array, Spec, State, as_numpy
 from .checks import whole_number
+from .policy.settings import LIMIT_NAMES
 from .replay import Replay
 from .saveable import available_device
 from .storage.schema import Field
@@ -42,6 +43,8 @@ class StreamMemory(ReplayWrapper):
         self._image, self._label = _spec("image", image_shape, dtype), _spec("label", label_shape, label_dtype)
         span = 255 if self._image[1] == np.uint8 else math.inf
         fields = {"images": Field(*self._image, coded=True, span=span), "labels": Field(*self._label, coded=False)}
+        if any(options.get(name) for name in LIMIT_NAMES) and isinstance(aqm := options.get("aqm") or {}, Mapping):
+            options["aqm"] = {"decoder": "conv", **aqm}  # Its batches are small, so bytes matter more than time.
         self.replay = Replay(capacity, fields=fields, end_fields=(), **options)
         if self.replay.settings.allows_loss or device != "auto":  # Else torch need not be imported.
             self.device = available_device(device)

@@ -51,20 +51,19 @@ def test_a_file_of_format_1_opens_whole_and_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("pickled", [False, True])
-def test_every_codec_and_the_trainer_of_format_2_open_and_go_on(format_2, pickled):
+def test_every_codec_of_format_2_opens_and_a_new_model_starts(format_2, pickled):
     if pickled:
         ours = pickle.loads((format_2 / "mixed.pkl").read_bytes())
         assert ours.note == "mine"
     else:
         ours = CompressedReplayBuffer.load(format_2 / "mixed", "cpu")
     stats, (_, stock) = ours.stats(), twins(120, MIXED_SPACE, n_envs=2)
-    assert (ours.n_steps, ours.gamma, stats["frames_by_level"], stats["aqm_updates"]) == (3, 0.5, [672, 172], 64)
-    assert stats["aqm_streaming_error"] == 2102.7918916933295
+    assert (ours.n_steps, ours.gamma, stats["frames_by_level"]) == (3, 0.5, [672, 172])
     fill(transitions(MIXED_SPACE, 0, 100, 2), stock)
     assert_same_but_for_loss(ours, stock)
     fill(transitions(MIXED_SPACE, 100, 150, 2), ours, stock)
     assert_same_but_for_loss(pickle.loads(pickle.dumps(ours)), stock)
-    assert ours.stats()["aqm_updates"] > 64
+    assert ours.stats()["aqm_updates"] > 0
 
 
 def test_priorities_and_keys_of_format_2(format_2):
@@ -105,7 +104,6 @@ def test_a_stream_memory_of_format_2_with_a_live_decoder(format_2):
     assert_identical(memory[:][0], expected["images"])
     assert_identical(memory[:][1], np.arange(20, 70))
     assert_identical(memory.sample(8)[1], expected["next_labels"])
-    assert memory.stats()["aqm_drift"] == pytest.approx(2748.506)
     memory.add([stack(step)[0] for step in range(40)], np.arange(70, 110))
     assert_identical(memory[:][1], np.arange(60, 110))
 

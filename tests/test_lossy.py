@@ -1,6 +1,5 @@
 """The neural levels: their guarantee, their parts, and their options."""
 
-import itertools
 import pickle
 
 import numpy as np
@@ -9,8 +8,7 @@ import torch
 from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer, Replay, StreamMemory
-from compressed_replay.codecs.aqm.config import Config
-from compressed_replay.codecs.aqm.model import Model
+from compressed_replay.cli.projection import LEAST_STEPS, Projector
 from compressed_replay.policy import settings
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, recording, synthetic, twins
@@ -44,7 +42,8 @@ def test_the_default_builds_no_network():
 
 
 @pytest.mark.parametrize(
-    ("bound", "aqm"), [(32, {}), (3, {"codebooks": 2, "words": 40}), (60, {"levels": 3, "adaptive": False})]
+    ("bound", "aqm"),
+    [(32, {"decoder": "conv"}), (3, {"codebooks": 2, "words": 40}), (60, {"levels": 3, "adaptive": False})],
 )
 def test_bound_holds_through_training_a_change_of_game_and_a_reload(bound, aqm):
     ours, stock = lossy_twins(1500, n_envs=2, max_error=bound, aqm=FORCE | aqm)
@@ -146,41 +145,93 @@ def test_training_slows_and_resumes_when_the_stream_changes():
     assert min(slowdowns) == 1
 
 
-@pytest.mark.parametrize("joint", [False, True])
-def test_no_gradient_passes_between_levels_unless_joint(joint):
-    patches = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
-    models = [Model(Config(levels=levels, words=8, joint=joint), 16, np.random.default_rng(0)) for levels in (1, 2)]
-    for model in models:
-        model.update(patches)
-    alone, stacked = (model.state()["mean"] for model in models)
-    assert np.allclose(alone, stacked[: len(alone)], atol=1e-9) != joint
-
-
-def test_the_papers_rule_freezes_codebooks_and_measures_drift():
-    ours, stock = lossy_twins(1500, max_mse=0.001, aqm=FORCE)
-    fill(atari("MsPacman", 1500), ours, stock)
+@pytest.mark.parametrize("decoder", ["table", "conv"])
+def test_max_mse_holds_for_every_frame_while_the_model_goes_on_learning(decoder):
+    ours, stock = lossy_twins(1500, max_mse=0.0003, aqm=FORCE | {"decoder": decoder})
+    fill(atari("MsPacman", 1100), ours, stock)
     ours.flush()
-    mse = (errors(ours, stock) ** 2).mean(axis=(-1, -2)) / 127.5**2
-    assert 0 < mse.max() < 0.0012  # The live decoder has moved a little.
-    assert neural_share(ours) > 0.5
-    model = ours.replay._manager.recoders[0].trainer._model
-    before, drift = {name: np.copy(value) for name, value in model.state().items()}, ours.stats()["aqm_drift"]
-    fill(atari("Enduro", 500), ours)
-    assert np.array_equal(model.state()["words"], before["words"])
-    assert not np.array_equal(model.state()["weights"], before["weights"])
-    assert ours.stats()["aqm_drift"] != drift
+    before, updates = ours.observations[:1000].copy(), ours.stats()["aqm_updates"]
+    fill(atari("Enduro", 400), ours, stock)
+    ours.flush()
+    assert neural_share(ours) == 1
+    assert ours.stats()["aqm_updates"] > updates
+    assert_identical(ours.observations[:1000], before)
+    assert 0.0002 < (errors(ours, stock) ** 2).mean(axis=(-1, -2)).max() / 127.5**2 <= 0.0003
 
 
-def test_stored_frames_move_up_as_the_model_improves():
-    frames = recording("MsPacman").frames
-    memory = StreamMemory((84, 84), max_mse=0.003, aqm=FORCE | {"freeze": False})
-    at_top = []
-    for batch in itertools.islice(itertools.cycle(frames[:3000].reshape(-1, 500, 84, 84)), 16):
-        memory.add(batch, np.zeros(500, int))
-        counts = [page.formats[0].codec.frames_by_level(page.tracks[0]) for page in list(memory.replay.pages)[:5]]
-        at_top.append([count[2] for count in counts if len(count) == 3])
-    assert len(at_top[3]) == 5
-    assert sum(at_top[-1]) > sum(at_top[3])
+def test_a_drifting_decoder_freezes_its_words_and_measures_drift():
+    frames = np.concatenate([recording(game).frames[:400, 20:60, 20:60] for game in ("MsPacman", "Enduro")])
+    memory = StreamMemory((40, 40), max_mse=0.003, aqm={"drift": True})
+    memory.add(frames[:400], np.arange(400))
+    memory.flush()
+    model, stats = memory.replay._manager.recoders[0].teacher.trainer.model, memory.stats()
+    assert (neural_share(memory), stats["aqm_frozen_levels"]) == (1, 2)
+    words, weights, before = model.levels[0].words.copy(), model.state()["weights"].copy(), memory[:400][0]
+    memory.add(frames[400:], np.arange(400))
+    assert np.array_equal(model.levels[0].words, words)
+    assert not np.array_equal(model.state()["weights"], weights)
+    assert not np.array_equal(memory[:400][0], before)
+    assert memory.stats()["aqm_drift"] != stats["aqm_drift"]
+    assert_identical(pickle.loads(pickle.dumps(memory))[:][0], memory[:][0])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+@pytest.mark.parametrize("options", [{"max_error": 3}, {"max_mse": 5 / 127.5**2}])
+def test_rounding_alone_needs_no_model(dtype, options):
+    images = np.random.default_rng(0).integers(256, size=(300, 17, 19, 3)).astype(dtype)
+    if dtype != np.uint8 and "max_mse" in options:
+        options = {"max_mse": 5}
+    memory = StreamMemory(images.shape[1:], dtype, aqm={"levels": 0, "force": True}, **options)
+    memory.add(images, np.arange(300))
+    memory.flush()
+    assert (memory.stats()["rounded_frames"], memory.stats()["model_bytes"]) == (300, 0)
+    found = np.abs(pickle.loads(pickle.dumps(memory))[:][0].astype(float) - images)
+    assert (
+        2
+        < (found.max() if "max_error" in options else (found**2).mean(axis=(1, 2, 3)).max())
+        <= (3 if "max_error" in options else 5)
+    )
+
+
+def test_a_model_that_wins_nothing_is_freed_and_rounding_takes_over():
+    images, memory = (
+        np.random.default_rng(0).integers(256, size=(9000, 16, 16), dtype=np.uint8),
+        StreamMemory((16, 16), max_error=8, aqm={"decoder": "table"}),
+    )
+    memory.add(images[:500], np.arange(500))
+    assert memory.stats()["model_bytes"] > 100_000
+    for _ in range(4):
+        memory.add(images, np.arange(9000))
+        if "aqm_updates" not in memory.stats():
+            break
+    assert memory.stats()["model_bytes"] == 0
+    assert memory.stats()["rounded_frames"] > 0.9 * len(memory)
+
+
+def test_the_model_follows_the_budget():
+    images, sizes = recording("Enduro").frames[:40, :32, :32], []
+    for budget in (60_000, 300_000, 3_000_000):
+        memory = StreamMemory((32, 32), max_error=8, max_bytes=budget)
+        memory.add(images, np.arange(40))
+        sizes.append(memory.stats()["model_bytes"])
+        assert sizes[-1] < budget / 3
+    assert sizes[0] == 0 < sizes[1] < sizes[2] / 2
+
+
+def test_the_default_decoder():
+    buffer, memory = lossy_twins(50, max_error=8)[0], StreamMemory((84, 84), max_error=8)
+    fill(atari("Pong", 20), buffer)
+    memory.add(recording("Pong").frames[:20], np.arange(20))
+    assert [each.replay._manager.recoders[0].teacher.trainer.model.conv for each in (buffer, memory)] == [False, True]
+
+
+def test_estimate_advises_only_on_enough_steps():
+    projector, stream = Projector(100_000, ATARI, ACTIONS, [32]), list(atari("Enduro", LEAST_STEPS))
+    fill(stream[:600], projector)
+    assert projector.projections()[2].nbytes is None
+    fill(stream[600:], projector)
+    _, exact, lossy = projector.projections()
+    assert (lossy.nbytes < 0.7 * exact.nbytes, lossy.note) == (True, "")
 
 
 def test_a_users_distortion_holds_and_is_not_imported_on_a_files_word(tmp_path, monkeypatch):
@@ -210,7 +261,9 @@ def test_a_users_distortion_holds_and_is_not_imported_on_a_files_word(tmp_path, 
         ({"max_error": {"camera": 1}}, "'camera'"),
         ({"aqm": FORCE}, "no effect without"),
         ({"max_error": 1, "aqm": {"level": 1}}, "Did you mean 'levels'"),
-        ({"max_error": 1, "aqm": {"levels": 0}}, "levels"),
+        ({"max_error": 1, "aqm": {"levels": -1}}, "levels"),
+        ({"max_error": 1, "aqm": {"decoder": "cnn"}}, "one of conv, table"),
+        ({"max_error": 1, "aqm": {"drift": True}}, "cannot keep to max_error"),
         ({"distortion": "math:sqrt"}, "go together"),
         ({"distortion": "no.such:thing", "max_distortion": 1}, "Cannot import"),
         ({"distortion": worst_pixel, "max_distortion": 1}, "import path"),

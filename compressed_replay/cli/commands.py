@@ -65,8 +65,10 @@ def estimate(
 def _print_projections(projections: list[Projection], size: int) -> None:
     print(f"{'':16}{'B a transition':>15}{'Full buffer':>13}{'SB3 / this':>12}")
     for name, nbytes, note in projections:
-        ratio = projections[0].nbytes / nbytes
-        cells = f"{nbytes / size:15,.1f}{inspection.size_text(nbytes):>13}{ratio:12,.{0 if ratio >= 100 else 1}f}"
+        cells = ""
+        if nbytes is not None:
+            ratio = (projections[0].nbytes or 0) / nbytes
+            cells = f"{nbytes / size:15,.1f}{inspection.size_text(nbytes):>13}{ratio:12,.{0 if ratio >= 100 else 1}f}"
         print(f"{name:16}{cells}  {note}".rstrip())
 
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from .. import CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
 from ..arrays import Array
-from ..codecs.aqm.images import planes_of
+from ..codecs.images import planes_of
 from ..codecs.layout import Layout
 from ..policy.settings import Settings
 from ..storage import files
@@ -70,7 +70,8 @@ def describe(saved: Saved) -> dict[str, str]:
         lines["of which"] = ", ".join(f"{name.replace('_', ' ')} {size_text(size)}" for name, size in parts.items())
         levels = enumerate(stats["frames_by_level"])
         lines["frames"] = ", ".join(f"{n:,} at level {level}" if level else f"{n:,} exact" for level, n in levels)
-        lines["frames"] += f", {stats['progressive_frames']:,} progressive" if "progressive_frames" in stats else ""
+        for kind in ("rounded", "progressive"):
+            lines["frames"] += f", {stats[f'{kind}_frames']:,} {kind}" if f"{kind}_frames" in stats else ""
         ids = replay.ids()
         for name in _summarised_names(replay):
             lines[repr(name) if name in lines or not name.isprintable() else name] = _summary(

@@ -2,13 +2,15 @@
 
 from ..arrays import Array
 from ..checks import require
-from .aqm.decoder import PatchDecoder
+from .aqm.decoder import WordDecoder
 from .base import Codec
 from .blocks.codec import Blocks
 from .chunks import Chunks
 from .layout import Layout
+from .legacy.decoder import PatchDecoder
 from .plain import Plain, Unshared
 from .pnc.decoder import ProgressiveDecoder
+from .rounded import Rounded
 from .sparse import Sparse
 from .tiles.codebook import Codebook
 
@@ -20,6 +22,8 @@ CODECS: list[type[Codec]] = [
     Chunks,
     Codebook,
     Unshared,
+    Rounded,
+    WordDecoder,
     PatchDecoder,
     ProgressiveDecoder,
 ]

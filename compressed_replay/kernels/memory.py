@@ -44,6 +44,25 @@ def bytes_at(typing_context: Any, address: Any, size: Any) -> Any:
 
 
 @intrinsic
+def on_stack(typing_context: Any, size: Any) -> Any:
+    """A uint8 array of a constant size that lasts as long as the calling kernel. It can stay in registers."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    array_type = types.Array(types.uint8, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, memory = (
+            context.make_array(array_type)(context, builder),
+            ir.ArrayType(ir.IntType(8), size.literal_value),
+        )
+        data = builder.bitcast(cgutils.alloca_once(builder, memory), _BYTE_POINTER)
+        context.populate_array(array, data=data, shape=[args[0]], strides=[_INT64(1)], itemsize=1, meminfo=None)
+        return array._getvalue()
+
+    return array_type(size), generate
+
+
+@intrinsic
 def bit_length(typing_context: Any, value: Any) -> Any:
     """Like ``int.bit_length``, for a value that is not negative."""
     return types.int64(types.int64), lambda _, builder, __, args: builder.sub(
@@ -142,25 +161,41 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+def _sixteen(context: Any, builder: Any, signature: Any, args: Any, array: int, n_bits: int) -> Any:
+    """A pointer to 16 elements of an argument, from the index in the next one on."""
+    offset = builder.mul(args[array + 1], _INT64(n_bits // 8))
+    start = pointer_at(context, builder, signature.args[array], args[array], offset, _INT64(2 * n_bits))
+    return builder.bitcast(start, ir.VectorType(ir.IntType(n_bits), 16).as_pointer())
+
+
 @intrinsic
-def add_four(typing_context: Any, target: Any, pixels: Any, at: Any, offsets: Any, offsets_at: Any) -> Any:
-    """Four uint8 ``pixels`` plus four int16 ``offsets``, held to 0..255, into the same place of ``target``."""
+def add_sixteen(typing_context: Any, sums: Any, at: Any, values: Any, values_at: Any, factor: Any, keep: Any) -> Any:
+    """Add 16 int16 ``values`` times a factor to ``sums``, or unless ``keep`` to zeros in their place."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        narrow, wide = ir.VectorType(ir.IntType(8), 4), ir.VectorType(ir.IntType(16), 4)
+        wide, target = ir.VectorType(ir.IntType(16), 16), _sixteen(context, builder, signature, args, 0, 16)
+        first = builder.insert_element(wide(None), builder.trunc(args[4], wide.element), _INT64(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 16)(None))
+        products = builder.mul(builder.load(_sixteen(context, builder, signature, args, 2, 16), align=2), factors)
+        before = builder.select(args[5], builder.load(target, align=2), wide(None))
+        builder.store(builder.add(before, products), target, align=2)
 
-        def cell(array: int, offset: int, vector: Any) -> Any:
-            size = _INT64(vector.element.width // 2)
-            start = pointer_at(context, builder, signature.args[array], args[array], args[offset], size)
-            return builder.bitcast(start, vector.as_pointer())
+    return types.void(sums, types.int64, values, types.int64, types.int64, types.boolean), generate
 
-        widened = builder.zext(builder.load(cell(1, 2, narrow), align=1), wide)
-        total = builder.add(widened, builder.load(cell(3, 4, wide), align=1))
-        for comparison, limit in (("<", wide([0] * 4)), (">", wide([255] * 4))):
+
+@intrinsic
+def narrow_sixteen(typing_context: Any, out: Any, at: Any, pixels: Any, pixels_at: Any, sums: Any, sums_at: Any) -> Any:
+    """16 uint8 ``pixels`` plus 16 int16 ``sums``, held to 0..255, into ``out``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        narrow, wide = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(16), 16)
+        widened = builder.zext(builder.load(_sixteen(context, builder, signature, args, 2, 8), align=1), wide)
+        total = builder.add(widened, builder.load(_sixteen(context, builder, signature, args, 4, 16), align=2))
+        for comparison, limit in (("<", wide([0] * 16)), (">", wide([255] * 16))):
             total = builder.select(builder.icmp_signed(comparison, total, limit), limit, total)
-        builder.store(builder.trunc(total, narrow), cell(0, 2, narrow), align=1)
+        builder.store(builder.trunc(total, narrow), _sixteen(context, builder, signature, args, 0, 8), align=1)
 
-    return types.void(target, pixels, types.int64, offsets, types.int64), generate
+    return types.void(out, types.int64, pixels, types.int64, sums, types.int64), generate
 
 
 @helper

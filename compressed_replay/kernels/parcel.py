@@ -26,7 +26,7 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
 
 class Parcel:
     def __init__(self, device: torch.device, max_threads: int | None = None) -> None:
-        self.device, self.n_bytes, self._max_threads = device, 0, max_threads
+        self.device, self.n_bytes, self.max_threads = device, 0, max_threads
         self._fillers: list[tuple[int, int, Callable[[Array], None]]] = []
         self._arrived: list[torch.Tensor] = []
 
@@ -46,7 +46,7 @@ class Parcel:
         return self.reserve((int(pieces[:, 1].sum()),), np.uint8, functools.partial(self._copy_pieces, pieces))
 
     def _copy_pieces(self, pieces: Array, out: Array) -> None:
-        n_threads = threads.count(len(out) // _THREAD_BYTES, self._max_threads)
+        n_threads = threads.count(len(out) // _THREAD_BYTES, self.max_threads)
         threads.run([functools.partial(_copy_share, pieces, out, i, n_threads) for i in range(n_threads)], n_threads)
 
     def send(self) -> None:

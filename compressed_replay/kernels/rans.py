@@ -1,4 +1,4 @@
-"""Asymmetric numeral systems (Duda, 2013) with fixed tables of 64 symbols, in integers alone.
+"""Asymmetric numeral systems (Duda, 2013) with fixed tables of 64 symbols, or *narrow* ones of 16, in integers alone.
 
 A stream is the coder's last state, four bytes, then the 16-bit words that it shed, in the order
 of reading. The coder starts from state 0 and a reader with no words left takes none, so a stream
@@ -12,11 +12,12 @@ from llvmlite import ir
 from numba import types
 
 from ..arrays import Array
-from .dense import LANES, lanes, spread
+from .dense import LANES
 from .jit import helper
-from .memory import bit_length, intrinsic, load8, load16, store8, store16
+from .memory import bit_length, intrinsic, load8, load16, pointer_at, store8, store16
 
 N_SYMBOLS = LANES
+N_NARROW = 16
 STATE_BYTES = 4
 _BITS = 13
 _TOTAL = 1 << _BITS
@@ -40,16 +41,38 @@ def tables_of(logs: Array) -> Array:
     return np.stack([slots.cumsum(axis=-1) - slots, slots], axis=-2).astype(np.uint16)
 
 
-@intrinsic
-def _count_up_to(typing_context: Any, tables: Any, index: Any, slot: Any) -> Any:
-    """How many of N_SYMBOLS uint16 from the ``index``-th on are at most ``slot``."""
+def narrow_tables_of(shares: Array) -> Array:
+    """uint16 like ``shares`` (tables, N_NARROW), which add up to 1: where each symbol's slots end."""
+    slots = 1 + (shares * (_TOTAL - N_NARROW)).astype(np.int64)
+    slots[np.arange(len(slots)), shares.argmax(axis=1)] += _TOTAL - slots.sum(axis=1)
+    return slots.cumsum(axis=1).astype(np.uint16)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        firsts = builder.load(lanes(context, builder, tables, args[0], args[1]), align=2)
-        reached = builder.icmp_signed("<=", firsts, spread(builder, builder.trunc(args[2], ir.IntType(16))))
-        return builder.ctpop(builder.bitcast(reached, ir.IntType(N_SYMBOLS)))
 
-    return types.int64(tables, types.int64, types.int64), generate
+def narrow_tables_are_sound(tables: Array) -> bool:
+    return bool((np.diff(tables.astype(np.int64), prepend=0) > 0).all() and (tables[:, -1] == _TOTAL).all())
+
+
+def _counter(n_entries: int) -> Any:
+    @intrinsic
+    def count_up_to(typing_context: Any, tables: Any, index: Any, slot: Any) -> Any:
+        """How many of ``n_entries`` uint16 from the ``index``-th on are at most ``slot``."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector, word = ir.VectorType(ir.IntType(16), n_entries), ir.IntType(64)
+            start = pointer_at(context, builder, tables, args[0], builder.add(args[1], args[1]), word(2 * n_entries))
+            first = builder.insert_element(vector(None), builder.trunc(args[2], vector.element), word(0))
+            slots = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), n_entries)(None))
+            reached = builder.icmp_signed(
+                "<=", builder.load(builder.bitcast(start, vector.as_pointer()), align=2), slots
+            )
+            return builder.ctpop(builder.zext(builder.bitcast(reached, ir.IntType(n_entries)), word))
+
+        return types.int64(tables, types.int64, types.int64), generate
+
+    return count_up_to
+
+
+_count_up_to, _count_narrow_up_to = _counter(N_SYMBOLS), _counter(N_NARROW)
 
 
 @helper
@@ -59,14 +82,23 @@ def _slots(tables: Array, table: int, symbol: int) -> tuple[int, int]:
 
 
 @helper
+def _narrow_slots(tables: Array, entry: int) -> tuple[int, int]:
+    first = load16(tables, 2 * entry - 2) if entry % N_NARROW else 0
+    return first, load16(tables, 2 * entry) - first
+
+
+@helper
 def write(entries: Array, tables: Array, out: Array) -> int:
-    """Code entries, each ``table * N_SYMBOLS + symbol``, into the end of ``out``. Return where they start.
+    """Code entries, each ``table * symbols of a table + symbol``, into the end of ``out``. Return where they start.
 
     ``out`` needs two bytes for each entry, and STATE_BYTES.
     """
     state, at = 0, len(out)
     for i in range(len(entries) - 1, -1, -1):
-        first, count = _slots(tables, entries[i] // N_SYMBOLS, entries[i] % N_SYMBOLS)
+        if tables.shape[-1] == N_NARROW:
+            first, count = _narrow_slots(tables, entries[i])
+        else:
+            first, count = _slots(tables, entries[i] // N_SYMBOLS, entries[i] % N_SYMBOLS)
         if state >= count << 2 * _WORD_BITS - _BITS:
             at -= 2
             store16(out, at, state)
@@ -95,7 +127,25 @@ def read(data: Array, state: int, at: int, end: int, tables: Array, table: int) 
     if slot >= count:  # Most symbols are 0, and need no search.
         symbol = _count_up_to(tables, 2 * N_SYMBOLS * table, slot) - 1
         first, count = _slots(tables, table, symbol)
-    state = count * (state >> _BITS) + slot - first
-    if state < 1 << _WORD_BITS and at < end:
-        return symbol, state << _WORD_BITS | load16(data, min(at, len(data) - 2)), at + 2
+    state, at = _advance(data, count * (state >> _BITS) + slot - first, at, end)
     return symbol, state, at
+
+
+@helper
+def read_narrow(data: Array, state: int, at: int, end: int, tables: Array, table: int) -> tuple[int, int, int]:
+    """As ``read``."""
+    slot = state & _TOTAL - 1
+    symbol, first, count = 0, 0, load16(tables, 2 * N_NARROW * table)
+    if slot >= count:
+        symbol = _count_narrow_up_to(tables, N_NARROW * table, slot)
+        first = load16(tables, 2 * (N_NARROW * table + symbol - 1))
+        count = load16(tables, 2 * (N_NARROW * table + symbol)) - first
+    state, at = _advance(data, count * (state >> _BITS) + slot - first, at, end)
+    return symbol, state, at
+
+
+@helper
+def _advance(data: Array, state: int, at: int, end: int) -> tuple[int, int]:
+    if state < 1 << _WORD_BITS and at < end:
+        return state << _WORD_BITS | load16(data, min(at, len(data) - 2)), at + 2
+    return state, at

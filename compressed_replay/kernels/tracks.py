@@ -6,6 +6,8 @@ entry is two uint32, its first frame and the offset of its codes. A track that i
 reads like a finished one.
 """
 
+import numpy as np
+
 from ..arrays import Array
 from .jit import helper, kernel, view_helper
 from .memory import bytes_at, clear_bytes, copy_bytes, load32, load64, store32, store64
@@ -119,3 +121,25 @@ def copy_tracks(tracks: Array, streams: Array, sizes: Array, out: Array) -> None
         copy_bytes(out, at + size - table_bytes, track, len(track) - table_bytes, table_bytes)
         store64(out, at + SIZE, size)
         at += size
+
+
+@kernel
+def split_requests(requests: Array, picks: Array) -> Array:
+    """Requests for single frames, none repeated by a neighbour.
+
+    :param picks: (slots, depth), receives which of those frames make up each stack.
+    """
+    depth, count = picks.shape[1], 0
+    frames = np.empty((len(requests) * depth, REQUEST_COLUMNS), np.int64)
+    for row in range(len(requests)):
+        slot, shift = requests[row, SLOT], shift_from_last(requests, row, depth)
+        for i in range(depth):
+            if i + shift < depth:
+                picks[slot, i] = picks[requests[row - 1, SLOT], i + shift]
+                continue
+            for column in range(REQUEST_COLUMNS):
+                frames[count, column] = requests[row, column]
+            frames[count, FIRST] += i
+            frames[count, SLOT] = picks[slot, i] = count
+            count += 1
+    return frames[:count]

@@ -10,7 +10,8 @@ from ..storage.schema import Schema
 from .settings import Settings
 
 _MOST_SEGMENT_STEPS, _MOST_PAGE_STEPS = 2048, 4096
-_MOST_RECODED_BYTES = 2 << 20  # Of exact codes that move to a neural level at once, which holds up an add.
+# Of exact codes, and of their frames, that move to a neural level at once, which holds up an add.
+_MOST_RECODED_BYTES, _MOST_RECODED_FRAME_BYTES = 2 << 20, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -38,33 +39,28 @@ class Limits:
         steps, segment_bytes, longest, page_bytes = min(steps, _MOST_SEGMENT_STEPS), 64 << 10, 128 << 20, 2 << 20
         for size, criterion in zip(schema.coded_bytes, criteria, strict=True):
             if criterion:  # A page is decoded and recoded in one go.
-                most_steps = max(((16 if criterion.distortion else 64) << 20) // size, 4)
+                most_steps = max(_MOST_RECODED_FRAME_BYTES // size, 4)
                 steps, page_steps = min(steps, most_steps), min(page_steps, most_steps)
                 segment_bytes, longest, page_bytes = 256 << 10, _MOST_RECODED_BYTES, 512 << 10
         budget = settings.max_bytes
         if budget is None:
             return cls(steps, segment_bytes, longest, page_steps, page_bytes, 512 << 10, UNLIMITED)
 
-        least = _least_budget(schema, n_streams, settings, criteria)
+        least = _least_budget(schema, n_streams)
         if budget < least:
             raise ValueError(
                 f"max_bytes={budget:,} is too small for these observations, envs and options. "
                 f"The least that will do is {least} bytes."
             )
         share = budget // n_streams
-        longest = min(share // 32, longest)
+        # Recoding shrinks a segment, but not its fixed cost.
+        longest = min(share // (16 if any(criteria) else 32), longest)
         segment_bytes = min(max(share // 128, 4 << 10), longest, segment_bytes)
         page_bytes = min(budget // 512, page_bytes)
         return cls(steps, segment_bytes, longest, page_steps, page_bytes, min(budget // 4, 512 << 10), budget // 36)
 
 
-def _least_budget(schema: Schema, n_streams: int, settings: Settings, criteria: Sequence[Criterion | None]) -> int:
+def _least_budget(schema: Schema, n_streams: int) -> int:
     # One step of noise in a fresh codebook takes about five times its two observations.
     stream_bytes = 10 * sum(schema.coded_bytes) + 20 * schema.record.itemsize + 2048
-    least = (32 << 10) * len(schema.coded) + n_streams * stream_bytes
-    for spec, criterion in zip(schema.coded_specs, criteria, strict=True):
-        if criterion:
-            from .lossy import most_model_bytes  # It imports torch.
-
-            least += most_model_bytes(spec, settings.aqm, criterion)
-    return least
+    return (32 << 10) * len(schema.coded) + n_streams * stream_bytes

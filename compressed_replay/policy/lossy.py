@@ -1,42 +1,34 @@
-"""Train a field's model on the stream, and move its pages up the levels (the paper's Algorithms 1 and 3)."""
+"""Move a field's pages from their exact codec to a lossy one, where that saves bytes."""
 
+import math
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Spec, State
+from ..arrays import Array, State
 from ..checks import checked, require
-from ..codecs.aqm.compressor import Compressor, geometry_for, trial_of
-from ..codecs.aqm.config import Config, Criterion
-from ..codecs.aqm.decoder import PatchDecoder, patch_decoder_of
-from ..codecs.aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, background_of, planes_of
-from ..codecs.aqm.trainer import Trainer
-from ..codecs.base import n_frames
+from ..codecs.aqm.config import Criterion, mean_squared_error
+from ..codecs.aqm.decoder import WordDecoder
+from ..codecs.aqm.trainer import Encoder
+from ..codecs.base import check_track
 from ..codecs.layout import Layout
+from ..codecs.rounded import Rounded
 from ..storage.pages import Format, Page, Pages, Source, joined_parts
 from ..storage.store import Store
+from . import recodings, samples
 from .contest import CodebookLife, Contest
+from .recodings import Recoding
+from .settings import Settings
+from .teacher import Teacher
 
-_MOST_WARM_UP_UPDATES = 2048
-_RUN_FRAMES, _RUN_BYTES = 16, 400 << 10  # Of the frames that an update draws on.
-_TRIAL_FRAMES = 1024  # Frames moved between two trials of a newer decoder, at the full pace of training.
+_TRIAL_FRAMES = 1024  # Frames that come by between two trials, at the full pace of training.
 _HORIZON_FRAMES = 8192  # The most that a newer decoder is expected to serve.
-_OBJECT_BYTES = 12 << 10  # The Python objects around a model's arrays, rounded up.
-_SERVICE = 12  # Times its own size, which holds decoders to a small share of the memory.
+_SERVICE = 8  # Times its own size, which holds decoders to a small share of the memory.
+_IDLE_TRIALS = 4  # A model that has stored nothing for so many is given up.
+_WITNESS_BYTES = 16 << 10
 _REVISIT_DRAWS = 64
-
-
-def most_model_bytes(spec: Spec, config: Config, criterion: Criterion) -> int:
-    """What a model and one decoder take at most, however the observations turn out to be stacked."""
-    shape, dtype = spec
-    geometry = Geometry(shape if planes_of(shape) else (MAX_CHANNELS, MIN_SIDE, MIN_SIDE), dtype, 1.0)
-    trainer = Trainer(config, geometry, 1.0, criterion.live, np.random.default_rng(0))
-    background_bytes = int(np.prod(shape)) * np.dtype(geometry.image_dtype).itemsize
-    decoder_bytes = background_bytes + (0 if criterion.live else trainer.bake().nbytes) + (8 << 10)
-    return trainer.nbytes + _OBJECT_BYTES + background_bytes + decoder_bytes
 
 
 def _kept_share(pages: Pages) -> float:
@@ -45,107 +37,51 @@ def _kept_share(pages: Pages) -> float:
 
 
 class LossyRecoder:
-    """No stored frame depends on the attributes here, except through a live table."""
+    """No stored frame depends on the attributes here, except under the option ``drift``.
 
-    def __init__(self, number: int, config: Config, criterion: Criterion, seed: int, life: CodebookLife) -> None:
-        """:param number: of the field."""
-        self.number, self._config, self._criterion = number, config, criterion
-        self._life, self._contest = life, Contest()
-        self._rng = np.random.default_rng([seed, number])
-        self.layout: Layout | None = None
-        self._compressor: Compressor | None = None
-        self._background: Array = np.zeros(0, np.uint8)
-        self.format: Format | None = None  # The neural one that pages now move to.
+    :param number: of the field.
+    :param n_lossy: how many fields have a recoder.
+    """
+
+    def __init__(self, number: int, criterion: Criterion, settings: Settings, capacity: int, n_lossy: int) -> None:
+        self.number, self._config, self._criterion = number, settings.aqm, criterion
+        self._is_forced = settings.aqm.force or settings.aqm.drift
+        self._life, self._contest = CodebookLife.of(capacity, settings.max_bytes), Contest()
+        self._rng = np.random.default_rng([settings.seed, number])
+        budget = (settings.max_bytes or math.inf) / n_lossy
+        self.teacher = Teacher(number, settings.aqm, criterion, capacity, budget, self._rng)
+        self._present: tuple[Format, Recoding] | None = None  # What pages now move to.
         self._cursor = [-1, 0]  # The order of the last page that has had its first turn.
         self._furthest = [-1, 0]  # The same of the newest page that the contest has counted.
         self._frames_to_trial = 0
         self._got_harder = False  # Whether the last page took so many more bytes that a trial is due now.
-        self._just_tried = False  # Whether no page has moved since the last trial.
-        self._debt_bytes = 0  # Of codes that it has yet to serve before a slightly better one may replace it.
-        self._rate = 0.0  # Bytes a frame in that format, lately.
+        self._just_tried = False  # Whether no page has come by since the last trial.
+        self._n_trials = self._idle_trials = 0  # Of this model, and since it last stored a page.
+        self._debt_bytes = 0  # Of codes that the decoder has yet to serve before a slightly better one may replace it.
+        self._rate = 0.0  # Bytes a frame in the present format, lately.
+        self._witness: list[Array] = []  # Under ``drift``, some of the first frames stored, and their track.
 
     @property
-    def trainer(self) -> Trainer | None:
-        return self._compressor.trainer if self._compressor else None
+    def layout(self) -> Layout | None:
+        return self.teacher.layout
 
     @property
-    def _decoder(self) -> PatchDecoder:
-        decoder = self.format and patch_decoder_of(self.format.codec)
-        assert decoder
-        return decoder
+    def format(self) -> Format | None:
+        return self._present[0] if self._present and self._present[0].layout == self.layout else None
 
-    @property
-    def slowdown(self) -> int:
-        return self.trainer.slowdown if self.trainer else 1
-
-    def warm_up(self, pages: Pages, layout: Layout, device: Any) -> None:
-        """Train on stored frames of this layout until every level is usable."""
-        for turn in range(_MOST_WARM_UP_UPDATES if pages and planes_of(layout.frame_shape) else 0):
-            if self.trainer and self.layout == layout and len(self.trainer.usable_levels) == self._config.levels:
-                return
-            source = self._any_track(pages[-1 - turn % len(pages)])
-            if source[0].layout == layout:
-                self.learn(source, pages, device, at_end=False)
-
-    def _any_track(self, page: Page) -> Source:
-        tracks = page.track_list(self.number)
-        return page.formats[self.number], tracks[self._rng.integers(len(tracks))]
-
-    def learn(self, new: Source, pages: Pages, device: Any, at_end: bool = True) -> None:
-        """One update, on the last frames of a track (or any of them) and on frames replayed from closed pages."""
-        format_ = new[0]
-        if not planes_of(format_.layout.frame_shape):
-            return
-        frames = self._run(new, at_end)
-        compressor = self._compressor_for(format_.layout, frames)
-        trainer, geometry = compressor.trainer, compressor.geometry
-        if trainer.n_updates % 8 == 0 or self._background.shape != geometry.image_shape:
-            longest = max([new, self._any_track(pages[-1])] if pages else [new], key=self._usable_frames)
-            spread = np.unique(np.linspace(0, n_frames(longest[1]) - 1, 15).astype(int)).tolist()
-            self._background = background_of(
-                geometry.images(np.concatenate([longest[0].codec.decode(longest[1], i, 1) for i in spread]))
-            )
-        replayed = None
-        if self._config.self_replay and pages:
-            source = self._any_track(pages[int(self._rng.integers(len(pages)))])
-            if self._usable_frames(source):
-                own = patch_decoder_of(source[0].codec)
-                replayed = geometry.images(self._run(source, at_end=False)), own.background if own else self._background
-        if self._criterion.live and not all(trainer.frozen) and trainer.n_updates % 8 == 7:
-            compressor.measure_pass_rates(frames, self._background)
-        trainer.learn((geometry.images(frames), self._background), replayed, device or "cpu")
-
-    def _usable_frames(self, source: Source) -> int:
-        return n_frames(source[1]) if source[0].layout == self.layout else 0
-
-    def _run(self, source: Source, at_end: bool) -> Array:
-        """Some consecutive frames, without the blank ones that pad stacks."""
-        decoder, total = source[0].codec, n_frames(source[1])
-        count = min(total, _RUN_FRAMES, max(_RUN_BYTES // decoder.frame_bytes, 2))
-        frames = decoder.decode(
-            source[1], total - count if at_end else int(self._rng.integers(total - count + 1)), count
-        )
-        filled = frames.max(axis=1) > 0
-        return frames[filled] if 0 < filled.sum() < count else frames
-
-    def _compressor_for(self, layout: Layout, frames: Array) -> Compressor:
-        if self._compressor is None or layout != self.layout:
-            if self.trainer and self.trainer.live_table:
-                self.trainer.live_table.live = False
-            self._compressor = self.format = None
-            self.layout = layout
-            self._compressor = self._new_compressor(
-                *geometry_for(layout.frame_shape, layout.dtype, self._criterion, frames)
-            )
-        return self._compressor
-
-    def _new_compressor(self, geometry: Geometry, scale: float) -> Compressor:
-        return Compressor(Trainer(self._config, geometry, scale, self._criterion.live, self._rng), self._criterion)
+    def learn(self, new: Source, pages: Pages, device: object) -> None:
+        self.teacher.learn(new, pages, device)
+        trainer = self.teacher.trainer
+        if self._config.drift and self._present and self.format and trainer:
+            decoder = self._present[1].codec
+            if isinstance(decoder, WordDecoder):
+                encoder, decoder.painter = trainer.bake(decoder.painter.level, decoder.painter.steps)
+                self._present = self.format, Recoding(decoder, encoder)
 
     def next_waiting(self, pages: Pages) -> int | None:
         """The position of the oldest page that has not had its first turn, once the model is ready."""
         position = bisect_right(pages, self._cursor, key=lambda page: page.order)
-        return position if self.trainer and self.trainer.usable_levels and position < len(pages) else None
+        return position if self.teacher.is_ready and position < len(pages) else None
 
     def any_revisited(self, pages: Pages) -> int | None:
         """The position of a random page that has had its first turn, to try the improved model on."""
@@ -155,126 +91,157 @@ class LossyRecoder:
         return None
 
     def _can_move(self, page: Page) -> bool:
-        format_ = page.formats[self.number]
-        if format_.layout != self.layout or format_.codec.exact:
-            return format_.layout == self.layout
-        # The original is gone, and with it any way to check a bound. Only the paper's rule goes on.
-        if not (self._criterion.live and patch_decoder_of(format_.codec)):
-            return False
-        return any(format_.codec.frames_by_level(track)[-1] < n_frames(track) for track in page.track_list(self.number))
+        """Once the original is gone, so is any way to check a criterion."""
+        return page.formats[self.number].codec.exact and page.formats[self.number].layout == self.layout
 
     def move(self, store: Store, position: int) -> int:
-        """Put a page at a higher level, if that is allowed and saves bytes. Return its number of steps.
+        """Recode a page, if that is allowed and saves bytes. Return its number of steps.
 
-        A trial of a newer decoder takes as long as that, so where one is due it is all that this call does.
+        A trial of other codecs takes as long as that, so where one is due it is all that this call does.
         """
-        page, compressor, cursor = store.pages[position], self._compressor, self._cursor
+        page, cursor = store.pages[position], self._cursor
         self._cursor = max(cursor, page.order)
-        if compressor is None or not compressor.trainer.usable_levels or not self._can_move(page):
+        if not (self.teacher.is_ready and self._can_move(page)):
             return page.n_steps
         codec, count = page.formats[self.number].codec, page.n_frames[self.number]
-        runs, kept_share = [codec.decode(track) for track in page.track_list(self.number)], _kept_share(store.pages)
-        if self.format is None or self._got_harder or (self._frames_to_trial <= 0 and self._debt_bytes <= 0):
-            # A decoder is paid for only by the frames that stay, and a short page proves little.
-            horizon = min(kept_share * _HORIZON_FRAMES, kept_share * 16 * count, store.pages.n_steps / 2)
-            self._renew(compressor, np.concatenate(runs), int(horizon))
+        is_due = self._frames_to_trial <= 0 and self._debt_bytes <= 0
+        if self.format is None or (not self._config.drift and (self._got_harder or is_due)):
+            self._hold_trial(
+                np.concatenate([codec.decode(track) for track in page.track_list(self.number)]), store.pages
+            )
             self._cursor = cursor
             return page.n_steps // 2
-        coded = [track for run in runs if (track := compressor.compress(self._decoder, run)) is not None]
-        if len(coded) < len(runs):
-            coded = []
-        n_bytes = sum(map(len, coded)) if coded else count * codec.frame_bytes
-        if n_bytes / count > 1.5 * self._rate and not self._just_tried:
-            self._got_harder, self._cursor = True, cursor
-            return page.n_steps // 2
-        self._frames_to_trial -= count
-        self._just_tried = False
-        self._debt_bytes -= int(kept_share * n_bytes) if coded else 0
-        self._rate = max(n_bytes / count, (n_bytes / count + 3 * self._rate) / 4)
 
-        if not codec.exact:
-            most_bytes = len(page.tracks[self.number]) - 1
-        elif self._config.force:
-            most_bytes = n_bytes
-        else:
-            is_new = self._furthest < page.order
-            self._furthest = max(self._furthest, page.order)
-            if is_new and self._contest.score(page, self.number, n_bytes, self._life):
+        most_bytes = math.inf if self._is_forced else self._contest.most_bytes(page, self.number, store.pages)
+        coded, n_bytes = None, int(self._rate * count)
+        if n_bytes <= 1.25 * most_bytes:  # Else it is not worth the time to find out.
+            coded = self._tracks(page)
+            n_bytes = sum(map(len, coded)) if coded else count * codec.frame_bytes
+            if n_bytes / count > 1.5 * self._rate and not (self._just_tried or self._config.drift):
+                self._got_harder, self._cursor = True, cursor
+                return page.n_steps // 2
+            self._rate = max(n_bytes / count, (n_bytes / count + 3 * self._rate) / 4)
+        self._frames_to_trial, self._just_tried = self._frames_to_trial - count, False
+        self._debt_bytes -= int(_kept_share(store.pages) * n_bytes)
+        if isinstance(self.format.codec, WordDecoder):
+            n_bytes += n_bytes // _SERVICE  # Its share of the decoders.
+        if self._furthest < page.order and not self._is_forced:
+            self._furthest = page.order
+            if self._contest.score(page, self.number, n_bytes, self._life):
                 self._cursor = [-1, 0]  # The pages that the codebook kept get another turn.
-            most_bytes = self._contest.most_bytes(page, self.number, store.pages)
-        is_neural = any(any(self._decoder.frames_by_level(track)[1:]) for track in coded)
-        if coded and self.format and is_neural and n_bytes <= most_bytes:
+        if coded and n_bytes <= most_bytes:
             store.replace({position: page.changed(coded={self.number: (self.format, joined_parts(coded))})})
+            if isinstance(self.format.codec, WordDecoder):
+                self._idle_trials = 0
         return page.n_steps
 
-    def _renew(self, compressor: Compressor, frames: Array, horizon: int) -> None:
-        """Take up a decoder of the present model and background, if it would pay for itself in ``horizon`` frames."""
-        self._frames_to_trial = _TRIAL_FRAMES * min(self.slowdown, 8)
+    def _tracks(self, page: Page) -> list[Array] | None:
+        assert self._present
+        coded = []
+        for old in page.track_list(self.number):
+            track = self._present[1].track(page.formats[self.number].codec.decode(old), self._criterion, self._config)
+            if track is None:
+                return None
+            coded.append(track)
+        return coded
+
+    def _hold_trial(self, frames: Array, pages: Pages) -> None:
+        """Take up the best codec for these frames, if it would pay for itself."""
+        teacher, layout = self.teacher, self.layout
+        assert layout and teacher.geometry
+        if self._idle_trials >= _IDLE_TRIALS and not self._is_forced:
+            teacher.give_up()
+            self._present, self._n_trials, self._idle_trials = None, 0, 0
+        self._frames_to_trial = _TRIAL_FRAMES * min(teacher.slowdown, 8)
         self._got_harder, self._just_tried = False, True
-        candidate, trial = compressor.new_decoder(frames, self._background), trial_of(frames)
-        if self.format:
-            coded = [compressor.compress(decoder, trial) for decoder in (self._decoder, candidate)]
-            old, new = (trial.size if track is None else len(track) for track in coded)
-            if self._debt_bytes > 0 and old < 1.5 * new:
+        (seen, unseen), tried = samples.trial_frames(frames, pages, self.number, layout, self._rng), []
+        if teacher.trainer:
+            tried.append(recodings.best_level(teacher.trainer, self._levels_to_try(), self._criterion, seen, unseen))
+            self._n_trials, self._idle_trials = self._n_trials + 1, self._idle_trials + 1
+        if not (tried and self._is_forced):
+            tried.append(recodings.best_rounding(teacher.geometry, self._criterion, unseen))
+        best, rate = recodings.best_of(tried)
+        if self._present and self.format:
+            track, present = self._present[1].track(unseen, self._criterion, self._config), self._present[1]
+            self._rate = unseen.shape[1] if track is None else len(track) / len(unseen)
+            old, new = self._rate * present.handicap, rate * best.handicap
+            # A decoder is paid for only by the frames that stay.
+            horizon = min(_kept_share(pages) * _HORIZON_FRAMES, pages.n_steps)
+            if best.codec == present.codec or (self._debt_bytes > 0 and old < 1.5 * new):
                 return
-            # The candidate was tuned on these very frames, which flatters it.
-            if (old - 1.05 * new) / len(trial) * horizon < candidate.sizes().total():
+            if (old - new) * horizon <= best.codec.sizes().total():
                 return
         # The first decoder is of a model that has hardly begun, and should not be held on to.
-        self._debt_bytes = _SERVICE * candidate.sizes().total() if self.format else 0
-        assert self.layout
-        self.format = Format(self.layout, candidate)
+        self._debt_bytes = _SERVICE * best.codec.sizes().total() if self.format else 0
+        self._present, self._rate = (Format(layout, best.codec), best), rate
+        if self._config.drift:
+            first = frames[: max(_WITNESS_BYTES // layout.frame_bytes, 1)].copy()
+            track = best.track(first, self._criterion, self._config)
+            self._witness = [] if track is None else [first, track]
+
+    def _levels_to_try(self) -> list[int]:
+        """All of them at the 1st, 2nd, 4th, ... trial, and else the present one."""
+        if not self._config.adaptive:
+            return [self._config.levels]
+        codec = self.format and self.format.codec
+        if isinstance(codec, WordDecoder) and (self._n_trials + 1).bit_count() > 1:
+            return [codec.painter.level]
+        return list(range(1, self._config.levels + 1))
 
     def stats(self) -> dict[str, float]:
-        if (trainer := self.trainer) is None:
+        if (trainer := self.teacher.trainer) is None:
             return {}
-        squared_unit, drift = trainer.geometry.unit**2, trainer.drift()
-        return {
-            "aqm_updates": trainer.n_updates,
+        geometry = trainer.grid.geometry
+        stats = {
+            "aqm_updates": trainer.model.n_updates,
             "aqm_slowdown": trainer.slowdown,
-            "aqm_streaming_error": trainer.streaming_error * squared_unit,
-            "aqm_frozen_levels": sum(trainer.frozen),
-            **({} if drift is None else {"aqm_drift": drift * squared_unit}),
+            "aqm_streaming_error": trainer.streaming_error * geometry.unit**2,
+            "aqm_frozen_levels": self._config.levels if trainer.frozen else 0,
         }
+        if self._witness and self.format:
+            originals, rebuilt = self._witness[0], self.format.codec.decode(self._witness[1])
+            stats["aqm_drift"] = float(mean_squared_error(geometry.values(originals), geometry.values(rebuilt)).mean())
+        return stats
 
     def sizes(self) -> Counter[str]:
-        return Counter(model=self._background.nbytes + (self.trainer.nbytes + _OBJECT_BYTES if self.trainer else 0))
+        encoder = self._present and self._present[1].encoder
+        own_bytes = (encoder.nbytes if encoder else 0) + sum(array.nbytes for array in self._witness)
+        return Counter(model=self.teacher.nbytes + own_bytes)
 
     def state(self) -> State:
-        trainer = self.trainer
+        encoder = self._present and self.format and self._present[1].encoder
         return {
             "rng": self._rng.bit_generator.state,
             "cursor": self._cursor,
             "furthest": self._furthest,
-            "frames_to_trial": self._frames_to_trial,
-            "debt_bytes": self._debt_bytes,
+            "counts": [self._frames_to_trial, self._debt_bytes, self._n_trials, self._idle_trials],
             "trial": [self._got_harder, self._just_tried],
             "rate": self._rate,
             "contest": astuple(self._contest),
-            "background": self._background,
-            "trainer": trainer and {"unit": trainer.geometry.unit, "scale": trainer.scale, **trainer.state()},
+            "witness": self._witness if self.format else [],
+            "encoder": encoder and encoder.state(),
+            "teacher": self.teacher.state(),
         }
 
-    def restore(self, state: State, layout: Layout | None, present: Format | None, formats: list[Format]) -> None:
-        """:param formats: all of the field's, so that the live ones read the model's table again."""
-        if saved := state["trainer"]:
-            assert layout is not None
-            geometry = Geometry(layout.frame_shape, layout.dtype, float(saved["unit"]))
-            self.layout, self._compressor = layout, self._new_compressor(geometry, float(saved["scale"]))
-            self._compressor.trainer.restore(saved)
-            self._background = checked(state["background"], state["background"].dtype, *state["background"].shape)
-        for format_ in formats:
-            if (decoder := patch_decoder_of(format_.codec)) and decoder.table.live:
-                assert self.trainer and self.trainer.live_table and format_.layout == layout
-                decoder.table = self.trainer.live_table
-                decoder.check()
-        fits = present is None or (present.layout == layout and patch_decoder_of(present.codec))
-        require(fits, "the model does not fit its decoder")
-        self.format, self._rate = present, float(state["rate"])
-        self._cursor, self._frames_to_trial = [int(value) for value in state["cursor"]], int(state["frames_to_trial"])
-        self._furthest = [int(value) for value in state["furthest"]]
-        self._debt_bytes = int(state["debt_bytes"])
-        self._got_harder, self._just_tried = map(bool, state.get("trial", (False, False)))
+    def restore(self, state: State, layout: Layout | None, present: Format | None) -> None:
+        if "teacher" not in state:  # An earlier release's model cannot go on, so a new one starts.
+            return
+        self.teacher.restore(state["teacher"], layout)
+        if present:
+            codec = present.codec
+            require(present.layout == layout and isinstance(codec, Rounded | WordDecoder), "no model fits its decoder")
+            assert isinstance(codec, Rounded | WordDecoder)
+            encoder = Encoder.from_state(state["encoder"], codec.painter) if isinstance(codec, WordDecoder) else None
+            self._present = present, Recoding(codec, encoder)
+        if state["witness"] and layout:
+            originals, track = state["witness"]
+            self._witness = [checked(originals, np.uint8, None, layout.frame_bytes), checked(track, np.uint8, None)]
+            check_track(track)
+        self._cursor, self._furthest = ([int(value) for value in state[name]] for name in ("cursor", "furthest"))
+        self._frames_to_trial, self._debt_bytes, self._n_trials, self._idle_trials = map(int, state["counts"])
+        self._got_harder, self._just_tried = map(bool, state["trial"])
+        self._rate = float(state["rate"])
+        require(0 <= self._rate < 1 << 40, "a rate is impossible")
         neural_rate, track_rate, count, winning_rate = map(float, state["contest"])
         self._contest = Contest(neural_rate, track_rate, int(count), winning_rate)
         self._rng.bit_generator.state = state["rng"]

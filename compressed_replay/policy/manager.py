@@ -17,14 +17,12 @@ from ..storage.store import Store
 from .appender import Appender
 from .budget import Budget
 from .compaction import compact_one_page
-from .contest import CodebookLife
 from .limits import Limits
 from .settings import Settings
 
 if TYPE_CHECKING:
     from .lossy import LossyRecoder
 
-_STEPS_AN_UPDATE = 16
 _PACE = 4  # Steps recoded for each one added, while any are waiting.
 _IDLE_STEPS, _IDLE_BYTES = 128, 16 << 20  # Added until a chore that found nothing to do looks again.
 
@@ -37,7 +35,8 @@ class Manager:
     ) -> None:
         self._capacity, self._settings, self._criteria = capacity, settings, settings.criteria(schema)
         self._limits = limits = Limits.of(schema, n_streams, capacity, settings, self._criteria)
-        self._idle_steps = min(_IDLE_STEPS, 1 + _IDLE_BYTES // max(sum(schema.coded_bytes), 1))
+        idle_bytes = min(_IDLE_BYTES, (settings.max_bytes or UNLIMITED) // 64 if any(self._criteria) else UNLIMITED)
+        self._idle_steps = min(_IDLE_STEPS, 1 + idle_bytes // max(sum(schema.coded_bytes), 1))
         self._evicts = not settings.keeps_a_window
         window = UNLIMITED if self._evicts else capacity
         self.store = Store(
@@ -55,8 +54,8 @@ class Manager:
             if criterion:
                 from . import lossy  # It imports torch.
 
-                life = CodebookLife.of(self._capacity, settings.max_bytes)
-                self.recoders.append(lossy.LossyRecoder(number, settings.aqm, criterion, settings.seed, life))
+                n_lossy = sum(map(bool, self._criteria))
+                self.recoders.append(lossy.LossyRecoder(number, criterion, settings, self._capacity, n_lossy))
         self.appender = Appender(store, limits, settings.max_bytes is not None, bool(self.recoders))
         self.budget = Budget(store, self.appender, self.recoders, self._capacity, settings, limits.waste_bytes)
         self.due = dict.fromkeys(_CHORES if self.recoders else ["recode"], store.clock)  # When each chore runs next.
@@ -142,7 +141,7 @@ class Manager:
         """Train until every level is usable, then do all the work that is waiting."""
         self.store.close()
         for recoder in self.recoders:
-            recoder.warm_up(self.store.pages, self.appender.choosers[recoder.number].layout, self.device)
+            recoder.teacher.warm_up(self.store.pages, self.appender.choosers[recoder.number].layout, self.device)
         while self._move() is not None or self._compact() is not None:
             pass
         self.budget.enforce()
@@ -151,7 +150,7 @@ class Manager:
         for recoder in self.recoders:
             if source := self.appender.newest(recoder.number, self.due["learn"]):
                 recoder.learn(source, self.store.pages, self.device)
-        return _STEPS_AN_UPDATE * min(recoder.slowdown for recoder in self.recoders)
+        return min(recoder.teacher.steps_to_update for recoder in self.recoders)
 
     def _move(self) -> int | None:
         for recoder in self.recoders:
@@ -162,7 +161,7 @@ class Manager:
     def _revisit(self) -> int:
         positions = [(recoder, recoder.any_revisited(self.store.pages)) for recoder in self.recoders]
         lengths = [recoder.move(self.store, position) for recoder, position in positions if position is not None]
-        return max(lengths, default=256) * min(recoder.slowdown for recoder in self.recoders)
+        return max(lengths, default=256) * min(recoder.teacher.slowdown for recoder in self.recoders)
 
     def _compact(self) -> int | None:
         n_steps = compact_one_page(self.store, self.appender.choosers)

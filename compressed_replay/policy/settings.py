@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, State
+from ..arrays import State
 from ..checks import real_number, refuse_unknown, whole_number
-from ..codecs.aqm.config import Config, Criterion, Distortion
-from ..codecs.aqm.patches import MAX_LEVELS
+from ..codecs.aqm.config import DECODERS, MAX_LEVELS, MAX_PATCH, Config, Criterion, Distortion, mean_squared_error
 from ..kernels.threads import MAX_THREADS
 from ..storage import files
 from ..storage.schema import Schema
@@ -21,7 +20,7 @@ from .eviction import POLICIES
 Limit = float | Mapping[str, float]
 
 _SIZE = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
-_CONFIG_RANGES = {"levels": (1, MAX_LEVELS), "codebooks": (1, 8), "words": (2, 4096), "patch": (1, 16)}
+_CONFIG_RANGES = {"levels": (0, MAX_LEVELS), "codebooks": (1, 8), "words": (2, 4096), "patch": (1, 16)}
 LIMIT_NAMES = "max_error", "max_mse", "max_distortion"
 FIXED_OPTIONS = frozenset([*LIMIT_NAMES, "distortion", "max_bytes", "eviction", "threads"])
 _named_functions: set[str] = set()  # The distortion functions that this process's own code has named.
@@ -74,6 +73,8 @@ class Settings:
         config = _config(given.get("aqm", {}))
         if config != Config() and not any(limits.values()):
             raise ValueError("The aqm option has no effect without max_error, max_mse or max_distortion.")
+        if config.drift and limits["max_error"]:
+            raise ValueError("A drifting decoder cannot keep to max_error. Use it with max_mse or max_distortion.")
         eviction = str(given.get("eviction", "fifo")).strip().lower()
         if eviction not in POLICIES:
             raise ValueError(f"eviction must be one of {', '.join(POLICIES)}, not {given['eviction']!r}.")
@@ -144,17 +145,8 @@ class Settings:
         if self.distortion:
             return Criterion(limit, _import(self.distortion))
         if self.max_mse:  # The paper scales pixels to [-1, 1].
-            return Criterion(limit * 127.5**2 if dtype == np.uint8 else limit, _mean_squared_error, live=True)
+            return Criterion(limit * 127.5**2 if dtype == np.uint8 else limit, mean_squared_error)
         return Criterion(limit)
-
-
-def _mean_squared_error(originals: Array, others: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        errors = np.subtract(originals, others, dtype=np.result_type(originals.dtype, np.float32))
-    if originals.dtype.kind == "f":
-        errors[(originals == others) | (np.isnan(originals) & np.isnan(others))] = 0
-    errors = errors.reshape(len(errors), -1)
-    return np.einsum("ij,ij->i", errors, errors) / errors.shape[1]
 
 
 def _limit(name: str, value: Any) -> Limit:
@@ -170,17 +162,25 @@ def _config(options: Any) -> Config:
     refuse_unknown(options, [field.name for field in fields(Config)], "aqm option")
     values: dict[str, Any] = {}
     for name, value in options.items():
-        if name in _CONFIG_RANGES:
+        if value is None and getattr(Config, name) is None:
+            continue
+        if name == "decoder":
+            values[name] = str(value).strip().lower()
+            if values[name] not in DECODERS:
+                raise ValueError(f"aqm['decoder'] must be one of {', '.join(DECODERS)}, not {value!r}.")
+        elif name in _CONFIG_RANGES:
             values[name] = whole_number(f"aqm[{name!r}]", value, *_CONFIG_RANGES[name])
         elif value in (True, False):
             values[name] = bool(value)
         else:
             raise ValueError(f"aqm[{name!r}] must be True or False, not {value!r}.")
     config = Config(**values)
-    if math.ldexp(config.patch, config.levels - 1) > 32:
+    if math.ldexp(config.patch, config.levels - 1) > MAX_PATCH:
         raise ValueError(
-            "aqm's patch doubles at each level and may reach 32 at most. Use fewer levels or a smaller patch."
+            f"aqm's patch doubles at each level and may reach {MAX_PATCH} at most. Use fewer levels or a smaller patch."
         )
+    if config.levels == 0 and config.drift:
+        raise ValueError("With levels=0 there is no decoder that could drift.")
     return config
 
 

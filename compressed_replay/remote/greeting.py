@@ -8,7 +8,7 @@ from typing import Any
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import nn
 
-from ..codecs.aqm.images import is_image
+from ..codecs.images import is_image
 from ..sb3.spaces import Space, space_state
 from ..storage import files
 from ..storage.schema import Schema

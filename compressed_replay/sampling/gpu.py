@@ -17,7 +17,6 @@ from ..kernels import tracks
 from ..kernels.parcel import Arrival, Parcel, torch_dtype
 from ..storage.pages import Format
 from ..storage.reader import Reader, Wanted
-from ..storage.table import split_requests
 
 _failed_kinds: set[str] = set()  # Of codecs that this process decodes on the CPU.
 
@@ -92,7 +91,7 @@ class Sender:
     def _stacks_in(self, format_: Format, requests: Array, reader: Reader, parcel: Parcel) -> Arrival:
         """uint8 (requests, observation bytes), by slot."""
         layout, picks = format_.layout, np.empty((len(requests), format_.layout.depth), np.int64)
-        frame_requests = split_requests(requests, picks)
+        frame_requests = tracks.split_requests(requests, picks)
         if format_ not in self._decoders:
             self._decoders[format_] = self._checked_decoder(format_, frame_requests)
         if decoder := self._decoders[format_]:

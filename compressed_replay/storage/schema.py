@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, Spec
 from ..checks import whole_number
-from ..codecs.aqm.images import is_image
+from ..codecs.images import is_image
 
 MAX_STEP_BYTES = 1 << 28  # Of one stream's frames, or of every stream's record.
 NEXT = "next_"

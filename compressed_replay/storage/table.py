@@ -215,25 +215,3 @@ def ids_at(table: Array, groups: Array, steps: Array, positions: Array) -> Array
             row, offset = first_open + stream, positions[i] - n_closed - open_starts[stream]
         ids[i] = (table[row, FIRST_STEP] + offset) * n_streams + table[row, STREAM]
     return ids
-
-
-@kernel
-def split_requests(requests: Array, picks: Array) -> Array:
-    """Requests for single frames, none repeated by a neighbour.
-
-    :param picks: (slots, depth), receives which of those frames make up each stack.
-    """
-    depth, count = picks.shape[1], 0
-    frames = np.empty((len(requests) * depth, tracks.REQUEST_COLUMNS), np.int64)
-    for row in range(len(requests)):
-        slot, shift = requests[row, tracks.SLOT], tracks.shift_from_last(requests, row, depth)
-        for i in range(depth):
-            if i + shift < depth:
-                picks[slot, i] = picks[requests[row - 1, tracks.SLOT], i + shift]
-                continue
-            for column in range(tracks.REQUEST_COLUMNS):
-                frames[count, column] = requests[row, column]
-            frames[count, tracks.FIRST] += i
-            frames[count, tracks.SLOT] = picks[slot, i] = count
-            count += 1
-    return frames[:count]

@@ -1,165 +1,98 @@
-"""Tracks of patch codes: the tables that read them, and writing them."""
+"""The codec of the neural levels: a frozen decoder, and the tables that its tracks are coded with."""
 
 import math
-import struct
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ...arrays import Array, State
-from ...checks import checked, require
-from ...kernels import prefix, tracks
-from ..base import Codec, Track, empty_tracks, finished_sizes
+from ...checks import require
+from ...kernels import tracks
+from ...kernels.jit import lean_kernel
+from ...kernels.memory import copy_bytes
+from ..base import Codec, DeviceDecoder, Track, n_frames
+from ..images import Geometry
 from ..layout import Layout
-from . import patches
-from .images import Geometry
-from .patch_decoder import read_patches
-from .patch_encoder import write_patches
+from ..patches import PatchGrid
+from .config import MAX_LEVELS, MAX_PATCH
+from .entropy import Codes, EntropyCoder
+from .painter import Painter
 
-_NO_PROPOSALS = np.zeros((0, 0, 0), np.int16)
-
-
-@dataclass(eq=False)
-class Table:
-    """What every word paints (see ``patches.py``). Only a live one is ever replaced."""
-
-    pixels: Array
-    live: bool = False
-
-
-@dataclass(frozen=True)
-class Usage:
-    """How often a track used each symbol and each word."""
-
-    symbols: Array
-    words: Array
+_BYTES_AT_ONCE = 512 << 10  # Of frames. Their codes stay in the cache.
+_OBJECT_BYTES = 4 << 10  # The Python objects around its arrays, rounded up.
 
 
 @dataclass(eq=False)
-class PatchDecoder(Codec):
-    """Reads frames at the neural levels with integer tables: no network runs when sampling.
+class WordDecoder(Codec):
+    """Only under the option ``drift`` is its painter ever replaced."""
 
-    :param grids: as in ``patches.py``. A level with no codebooks cannot be written.
-    """
-
-    kind = "patches"
+    kind = "words"
     exact = False
-    geometry: Geometry
-    background: Array
-    table: Table
-    grids: Array
-    ranking: Array
-    code_tables: Array
+    thread_bytes = 256 << 10
+    painter: Painter
+    coder: EntropyCoder
 
     def __post_init__(self) -> None:
-        self.frame_bytes = math.prod(self.geometry.shape) * self.geometry.dtype.itemsize
+        geometry = self.painter.grid.geometry
+        self.frame_bytes = math.prod(geometry.shape) * geometry.dtype.itemsize
 
-    @classmethod
-    def untuned(cls, geometry: Geometry, background: Array, table: Table, grids: Array, n_words: int) -> Self:
-        """With codes that favour no symbol."""
-        ranking = np.tile(np.arange(n_words, dtype=np.int16), (len(grids), grids[:, patches.N_BOOKS].max(), 1))
-        plain = prefix.learn_table(np.zeros(prefix.N_SYMBOLS, np.int32))
-        return cls(geometry, background, table, grids, ranking, np.tile(plain, (patches.N_TABLES, 1)))
+    @property
+    def decodes_on_gpu(self) -> bool:  # type: ignore[override]
+        return bool(self.painter.layers) and self.painter.grid.geometry.dtype == np.uint8
 
-    def tuned(self, usage: Usage) -> Self:
-        """A copy whose codes suit this usage."""
-        ranking = np.argsort(-usage.words, axis=2, kind="stable").astype(np.int16)
-        by_rank = np.take_along_axis(usage.words, ranking, axis=2).sum(axis=(0, 1))
-        symbols = usage.symbols.copy()
-        symbols[patches.WORD_TABLE, :32] = np.bincount(_plain_bits(len(by_rank)), by_rank + 0.25, minlength=32)
-        return replace(self, ranking=ranking, code_tables=np.stack([prefix.learn_table(row) for row in symbols]))
+    def device_decoder(self) -> DeviceDecoder:
+        from .cuda import NetworkDecoder
+
+        return NetworkDecoder(self)
 
     def read(self, requests: Array, out: Array) -> None:
-        if self.background.dtype == np.uint8:
-            self._read_images(requests, out)
-            return
-        local = requests.copy()
-        local[:, tracks.SLOT] = np.arange(len(local))
-        images = np.empty((len(local), out.shape[1], self.background.size), np.int32)
-        self._read_images(local, images.view(np.uint8))
-        out[requests[:, tracks.SLOT]] = self.geometry.frames(images).reshape(len(local), *out.shape[1:])
+        picks, slots = np.empty(out.shape[:2], np.int64), requests[:, tracks.SLOT].copy()
+        wanted, at_once = tracks.split_requests(requests, picks), max(_BYTES_AT_ONCE // self.frame_bytes, 1)
+        order = picks[slots].argsort(axis=None, kind="stable")
+        sources, targets = (
+            picks[slots].ravel()[order],
+            (out.shape[1] * slots[:, None] + np.arange(out.shape[1])).ravel()[order],
+        )
+        for start in range(0, len(wanted), at_once):
+            frames = self.painter.frames(self.coder.read(wanted[start : start + at_once]))
+            own = slice(*sources.searchsorted([start, start + at_once]))
+            _deal(np.ascontiguousarray(frames), sources[own] - start, out, targets[own])
 
-    def _read_images(self, requests: Array, out: Array) -> None:
-        arrays = self.background, self.table.pixels, self.grids, self.ranking, self.code_tables
-        require(read_patches(requests, out, *arrays), "patch codes are invalid")
-
-    def write(self, images: Array, levels: Array, proposals: Array = _NO_PROPOSALS) -> tuple[Array, Usage]:
-        """A track of images; see ``write_patches``."""
-        codes = np.stack([prefix.codes_of(table) for table in self.code_tables])
-        ranks = np.argsort(self.ranking, axis=2)
-        plain_bits = _plain_bits(ranks.shape[2])
-        word_bits = ((codes[patches.WORD_TABLE, plain_bits] & 255) + plain_bits)[ranks[levels[0]]]
-        columns = self.words(levels[0]).transpose(0, 2, 1)[: 0 if len(proposals) else None]
-        search = np.ascontiguousarray(columns, np.float32), word_bits.astype(np.float32)
-        arrays = self.background, self.table.pixels, self.grids, ranks, codes
-        size = images.size // 8 + (1 << 16)
-        while True:
-            room, usage = empty_tracks(1, size), Usage(np.zeros_like(codes), np.zeros(ranks.shape, np.int64))
-            if write_patches(room[0], images, levels, proposals, *search, *arrays, usage.symbols, usage.words):
-                sizes = finished_sizes(room)
-                track = np.empty(sizes[0], np.uint8)
-                tracks.copy_tracks(room, np.arange(1), sizes, track)
-                return track, usage
-            size *= 8
-
-    def words(self, level: int) -> Array:
-        """A level's part of the table, (codebooks, words, pixels)."""
-        height, width, start, n_books, _ = self.grids[level].tolist()
-        shape = n_books, self.ranking.shape[2], len(self.background) * height * width
-        return self.table.pixels[start : start + math.prod(shape)].reshape(shape)
+    def track_of(self, codes: Codes) -> Array:
+        groups, count = self.coder.write(codes), len(codes.heads)
+        ends = tracks.HEADER_BYTES + np.cumsum([0, *map(len, groups)])
+        entries = np.column_stack([self.coder.group * np.arange(len(groups)), ends[:-1]]).astype(np.uint32)[::-1]
+        size = ends[-1] + tracks.PADDING_BYTES + entries.nbytes
+        header, padding = np.array([size, count, len(groups), 8 * ends[-1]]), np.zeros(tracks.PADDING_BYTES, np.uint8)
+        return np.concatenate([header.view(np.uint8), *groups, padding, entries.ravel().view(np.uint8)])
 
     def frames_by_level(self, track: Track) -> Sequence[int]:
-        return struct.unpack_from(f"<{len(self.grids)}I", track, tracks.HEADER_BYTES)
+        return [0] * self.painter.level + [n_frames(track)]
 
     def sizes(self) -> Counter[str]:
-        own = [self.background, self.grids, self.ranking, self.code_tables]
-        table_bytes = 0 if self.table.live else self.table.pixels.nbytes  # The model counts a live one.
-        return Counter(model=sum(array.nbytes for array in own) + table_bytes)
+        # A table's painter keeps the background a second time, as an image.
+        spare_bytes = 0 if self.painter.layers else self.painter.background.nbytes
+        return Counter(model=self.painter.nbytes + self.coder.nbytes + spare_bytes + _OBJECT_BYTES)
 
     def state(self) -> State:
-        return {
-            "unit": self.geometry.unit,
-            "table": self.table.pixels,
-            "live": self.table.live,
-            **{name: getattr(self, name) for name in ("background", "grids", "ranking", "code_tables")},
-        }
+        grid = self.painter.grid
+        return {"unit": grid.geometry.unit, "side": grid.side, **self.painter.state(), **self.coder.state()}
 
     @classmethod
     def from_state(cls, layout: Layout, state: State) -> Self:
-        geometry = Geometry(layout.frame_shape, layout.dtype, float(state["unit"]))
-        grids = checked(state["grids"], np.int64, None, 5)
-        self = cls(
-            geometry,
-            checked(state["background"], geometry.image_dtype, *geometry.image_shape),
-            Table(checked(state["table"], geometry.table_dtype, None), bool(state["live"])),
-            grids,
-            checked(state["ranking"], np.int16, len(grids), None, None),
-            checked(state["code_tables"], np.uint16, patches.N_TABLES, prefix.TABLE_SIZE),
-        )
-        self.check()
-        return self
-
-    def check(self) -> None:
-        """Check all that the kernels trust."""
-        grids, (_, n_books, n_words) = self.grids, self.ranking.shape
-        sides = grids[:, [patches.HEIGHT, patches.WIDTH]]
-        sound = (
-            1 < len(grids) <= patches.MAX_LEVELS + 1 and grids.min() >= 0 and sides.min() > 0 and sides.max() <= 2048
-        )
-        sound = sound and grids[:, patches.STEP].min() > 0 and 0 < grids[:, patches.N_BOOKS].max() == n_books
-        sound = sound and n_words > 0 and (np.sort(self.ranking, axis=2) == np.arange(n_words)).all()
-        require(sound, "a neural level's grid is impossible")
-        for level in range(len(grids)):
-            self.words(level)  # Raises unless the table is long enough.
+        side, level = int(state["side"]), int(state["level"])
+        require(0 < level <= MAX_LEVELS and 0 < side << level - 1 <= MAX_PATCH, "a neural level's grid is impossible")
+        grid = PatchGrid(Geometry(layout.frame_shape, layout.dtype, float(state["unit"])), side)
+        painter = Painter.from_state(grid, level, state)
+        n_books, n_words, _ = painter.words.shape
+        return cls(painter, EntropyCoder.from_state(grid, n_books, n_words, state))
 
 
-def _plain_bits(n_values: int) -> Array:
-    """For each value, the number of plain bits in its code, which is also its symbol."""
-    return np.frexp(np.arange(1, n_values + 1))[1] - 1
-
-
-def patch_decoder_of(codec: Codec) -> PatchDecoder | None:
-    return codec if isinstance(codec, PatchDecoder) else None
+@lean_kernel
+def _deal(frames: Array, sources: Array, out: Array, targets: Array) -> None:
+    size = frames.shape[1]
+    for i in range(len(sources)):
+        copy_bytes(out, targets[i] * size, frames, sources[i] * size, size)

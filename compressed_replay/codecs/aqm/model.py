@@ -1,191 +1,139 @@
-"""A stack of VQ-VAEs on patches.
+"""The convolutional VQ-VAE, in floats, as it is trained.
 
-    pixels of a patch -> encoder 1 -> words 1 -> decoder 1 -> pixels
-    2x2 of words 1    -> encoder 2 -> words 2 -> decoder 2 -> 2x2 of words 1 -> decoder 1 -> pixels
+    patches -> encoder -> latents -> words of level 1 -> decoder -> patches
+                          2x2 of them -> words of level 2 -> the same decoder
 
-No gradient passes between levels. A decoder sees one word, and the outputs of a level's codebooks
-add up, so running each word through the decoders once gives a table that replaces them.
+Each network adds a correction to its input, and starts from none. So latents and words are patches of pixels, a
+distance between them is an error, and a decoder without a network is a table of words. The upper levels learn only
+codebooks, as the paper's Appendix B.2 allows.
 """
 
-import itertools
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...arrays import Array, State
-from ...checks import checked
-from .config import Config
+from ...checks import checked, require
+from ..patches import merged, split
+from . import network
+from .codebooks import Codebooks
+from .sizes import Size
 
-_HIDDEN = 32
-_MAX_LATENT = 32
-_COMMITMENT = 0.25
-_LEARNING_RATE = 1e-3
-_DECAY = 0.95  # Of the codebooks' moving averages.
-_DEAD_USE = 0.02  # A word chosen less often than this in a batch is started again.
-
-
-def _network_shapes(n_books: int, n_in: int, n_out: int) -> list[tuple[int, int, int]]:
-    """For each codebook, a linear map beside a network with one hidden layer."""
-    return [(n_books, n_in, n_out), (n_books, n_in, _HIDDEN), (n_books, 1, _HIDDEN), (n_books, _HIDDEN, n_out)]
-
-
-def _apply(weights: list[Tensor], inputs: Tensor) -> Tensor:
-    linear, first, bias, second = weights
-    return torch.baddbmm(torch.bmm(inputs, linear), torch.baddbmm(bias, inputs, first).relu_(), second)
+_COMMITMENT = 1.0  # With less, the encoder inflates its latents, since their bits are not in its loss.
+# Adam moves all weights alike. Without these gains, its steps would be larger than the corrections to be learned.
+_OUTPUT_GAIN, _BACKGROUND_GAIN = 1 / 16, 1 / 4
+_LEARNING_RATE = 6e-3
+_HALVING_UPDATES = 600  # The learning rate falls as one over the root of the updates, and has halved after so many.
+_UPPER_EVERY = 4  # Updates for each one of the upper levels.
 
 
 class Model:
-    """Inputs are float32 (n, pixels): patches of the top level in *nested* order, in which each
-    quarter of a patch is contiguous, and so on down to the patches of level 1.
+    """Patches are float32 (n, rows, columns, values), less the background. All randomness comes from ``rng``.
 
-    Tensors between the levels are (codebooks, n, numbers). All randomness comes from ``rng``.
+    :param conv: whether the decoder has a network.
     """
 
-    def __init__(self, config: Config, n_pixels: int, rng: np.random.Generator) -> None:
-        """:param n_pixels: of a patch of level 1."""
-        self.config, self.n_pixels, self._rng = config, n_pixels, rng
-        books = config.codebooks
-        self._latent = latent = max(min(n_pixels, _MAX_LATENT * books) // books, 1)
-        self._shapes: list[tuple[int, int, int]] = []
+    def __init__(self, size: Size, n_levels: int, n_values: int, conv: bool, rng: np.random.Generator) -> None:
+        self.size, self.conv, self._rng, self.n_updates = size, conv, rng, 0
+        self.levels = [Codebooks.empty(*shape) for shape in size.word_shapes(n_levels, n_values)]
+        self._layer_sizes = size.layer_sizes(n_values, conv)
         initial = []
-        for level in range(config.levels):
-            n_in = 4 * latent if level else n_pixels
-            shapes = _network_shapes(books, n_in, latent) + _network_shapes(books, latent, n_in)
-            weights: list[Array] = [np.zeros(shape, np.float32) for shape in shapes]
-            # Each module starts as a projection and its inverse, so its first words are already of use.
-            basis = np.linalg.qr(rng.normal(size=(n_in, max(books * latent, 1))))[0] if level == 0 else None
-            for book in range(books):
-                columns = np.linalg.qr(rng.normal(size=(n_in, latent)))[0] if basis is None else basis
-                weights[0][book] = columns.take(range(book * latent, (book + 1) * latent), axis=1, mode="wrap")
-            weights[4] = weights[0].transpose(0, 2, 1)
-            for hidden in (1, 5):
-                weights[hidden] = rng.normal(size=shapes[hidden]) / math.sqrt(shapes[hidden][1])
-            self._shapes += shapes
-            initial += [weight.ravel() for weight in weights]
-        self._tensors = {
-            "weights": torch.tensor(np.concatenate(initial), dtype=torch.float32, device="cpu"),
-            "words": torch.zeros(config.levels, books, config.words, latent, dtype=torch.float32, device="cpu"),
-            "use": torch.zeros(config.levels, books, config.words, dtype=torch.float32, device="cpu"),
-        }
-        self._tensors.update({name: torch.zeros_like(self._tensors["weights"]) for name in ("mean", "square")})
-        self.n_updates = 0
-        self.frozen = [False] * config.levels
+        for sizes in self._layer_sizes:
+            for number, (n_inputs, n_outputs) in enumerate(sizes, 1):
+                spread = 1 / math.sqrt(n_inputs) if number < len(sizes) else 0.0
+                initial += [rng.normal(0, spread, n_inputs * n_outputs), np.zeros(n_outputs)]
+        weights = torch.tensor(np.concatenate(initial), dtype=torch.float32, device="cpu")
+        self._tensors = {"weights": weights, "mean": torch.zeros_like(weights), "square": torch.zeros_like(weights)}
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self._tensors.values())
+        arrays: list[Tensor | Array] = [*self._tensors.values(), *(array for level in self.levels for array in level)]
+        return sum(array.nbytes for array in arrays)
 
     def to(self, device: torch.device | str) -> None:
         self._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
 
-    def _networks(self, weights: Tensor) -> list[list[Tensor]]:
-        """Encoder 1, decoder 1, encoder 2, ..."""
-        parts = weights.split([math.prod(shape) for shape in self._shapes])
-        shaped = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
-        return [shaped[start : start + 4] for start in range(0, len(shaped), 4)]
+    def _networks(self, flat: Tensor) -> list[list[tuple[Tensor, Tensor]]]:
+        """The weights and biases of the encoder's layers, and then of the decoder's."""
+        lengths = [length for sizes in self._layer_sizes for n_in, n_out in sizes for length in (n_in * n_out, n_out)]
+        parts = iter(flat.split(lengths))
+        networks = [[(next(parts).view(size), next(parts)) for size in sizes] for sizes in self._layer_sizes]
+        for layers in networks:
+            (first, first_biases), (last, last_biases) = layers[0], layers[-1]
+            of_patches, of_background = first.chunk(2)
+            layers[0] = torch.cat([of_patches, _BACKGROUND_GAIN * of_background]), first_biases
+            layers[-1] = _OUTPUT_GAIN * last, _OUTPUT_GAIN * last_biases
+        return networks
 
-    def _inputs(self, patches: Array) -> Tensor:
-        pixels = torch.from_numpy(patches).to(self._tensors["weights"].device)
-        return pixels.reshape(1, -1, self.n_pixels).expand(self.config.codebooks, -1, -1)
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._tensors["weights"].device)
 
-    def _nearest(self, level: int, latents: Tensor) -> tuple[Tensor, Tensor]:
-        words = self._tensors["words"][level]
-        distances = torch.baddbmm(words.square().sum(2)[:, None], latents, words.transpose(1, 2), alpha=-2)
-        # On a CPU numpy finds the least several times faster.
-        indices = torch.from_numpy(distances.numpy().argmin(2)) if distances.is_cpu else distances.argmin(2)
-        return indices, words.gather(1, indices[..., None].expand_as(latents))
+    def rounded_networks(self) -> tuple[list[network.Layer], list[network.Layer]]:
+        """The encoder and the decoder in fixed point. A table has no layers."""
+        encoder, *decoder = (
+            [network.Layer.rounded(weights.numpy(), biases.numpy()) for weights, biases in layers]
+            for layers in self._networks(self._tensors["weights"].cpu())
+        )
+        return encoder, decoder[0] if decoder else []
 
-    def _to_pixels(self, networks: list[list[Tensor]], level: int, words: Tensor) -> Tensor:
-        """Each codebook's share of the pixels: (codebooks, patches of level 1, pixels)."""
-        for upper in range(level, 0, -1):
-            words = _apply(networks[2 * upper + 1], words).reshape(len(words), -1, self._latent)
-        return _apply(networks[1], words)
+    def update(self, patches: Array, background: Array, price: float, frozen: bool, joint: bool) -> tuple[Array, Array]:
+        """One step of learning. Return each frame's squared error and bits for a value, at level 1 before it.
 
-    def encode(self, patches: Array) -> list[Array]:
-        """For each level, the words of all its patches, (n, codebooks)."""
-        networks, inputs, found = self._networks(self._tensors["weights"]), self._inputs(patches), []
-        for level in range(self.config.levels):
-            indices, words = self._nearest(level, _apply(networks[2 * level], inputs))
-            found.append(indices.T.cpu().numpy())
-            if level + 1 < self.config.levels:
-                inputs = words.reshape(len(words), -1, 4 * self._latent)
-        return found
-
-    def tables(self) -> list[Array]:
-        """For each level, what each word paints: (codebooks, words, pixels in nested order)."""
-        networks = self._networks(self._tensors["weights"])
-        return [
-            self._to_pixels(networks, level, words).reshape(*words.shape[:2], -1).cpu().numpy()
-            for level, words in enumerate(self._tensors["words"])
-        ]
-
-    def update(self, patches: Array) -> Array:
-        """One step of learning. Return each level's squared error on each patch before it, (levels, n)."""
+        :param frozen: whether the words stay as they are.
+        :param joint: whether the upper levels' errors train the networks too.
+        """
         weights = self._tensors["weights"].detach().requires_grad_()
-        networks, inputs = self._networks(weights), self._inputs(patches)
-        pixels, loss, errors = inputs[0], weights.new_zeros(()), []
-        for level in range(self.config.levels):
-            latents = _apply(networks[2 * level], inputs)
-            indices, words = self._nearest(level, latents.detach())
-            passed = latents + (words - latents).detach()  # The straight-through estimator.
-            isolated = level > 0 and not self.config.joint
-            with torch.set_grad_enabled(not isolated):
-                error = (self._to_pixels(networks, level, passed).sum(0) - pixels).square().reshape(len(patches), -1)
-            own_error = (_apply(networks[2 * level + 1], passed) - inputs).square() if isolated else error
-            loss = loss + own_error.mean() + _COMMITMENT * (latents - words).square().mean()
-            errors.append(error.detach().mean(1))
-            if not self.frozen[level]:
-                self._move_words(level, latents.detach(), indices, words)
-            if level + 1 < self.config.levels:
-                inputs = (passed if self.config.joint else words).reshape(len(words), -1, 4 * self._latent)
+        encoder, *decoder = self._networks(weights)
+        wanted, known = self._tensor(patches), self._tensor(background)
+        latents = _corrected(encoder, wanted, known)
+        plain, loss, errors = latents.detach().cpu().numpy(), weights.new_zeros(()), []
+        n_levels = len(self.levels) if self.n_updates % _UPPER_EVERY == 0 else 1
+        for level, books in enumerate(self.levels[:n_levels], 1):
+            own = merged(plain, level)
+            choice = books.choose(own, price)
+            if level == 1:
+                bits = books.bits[np.arange(len(books.words)), choice.words].sum(axis=(1, 2, 3)) / plain[0].size
+            if not frozen:
+                books.learn(choice, self._rng)
+            if level == 1 or joint:
+                misses = self._tensor(split(choice.left[-1].reshape(own.shape), level, *plain.shape[1:3]))
+                painted = latents - misses  # The words, with the gradient of the latents.
+                rebuilt = _corrected(decoder[0], painted, known) if decoder else painted
+                errors.append((rebuilt - wanted).square().mean((1, 2, 3)))
+                loss = loss + errors[-1].mean() + _COMMITMENT * (latents - painted.detach()).square().mean()
         self._adam(torch.autograd.grad(loss, weights)[0])
-        return torch.stack(errors).cpu().numpy()
+        return errors[0].detach().cpu().numpy(), bits
 
     def _adam(self, gradient: Tensor) -> None:
         self.n_updates += 1
         gradient = gradient.nan_to_num_(0.0).clamp_(-1, 1)
-        mean, square = (
-            self._tensors["mean"].lerp_(gradient, 0.1),
-            self._tensors["square"].lerp_(gradient.square(), 0.01),
-        )
-        rate = _LEARNING_RATE * math.sqrt(1 - 0.99**self.n_updates) / (1 - 0.9**self.n_updates)
-        self._tensors["weights"].addcdiv_(mean, square.sqrt() + 1e-8, value=-rate)
-
-    def _move_words(self, level: int, latents: Tensor, indices: Tensor, chosen: Tensor) -> None:
-        """Move each word to the running mean of its latents, and dead words to latents that were served badly."""
-        all_words, all_use = self._tensors["words"][level], self._tensors["use"][level]
-        for book, (words, use) in enumerate(zip(all_words, all_use, strict=True)):
-            misses = latents[book] - chosen[book]
-            use.mul_(_DECAY).add_(torch.bincount(indices[book], minlength=len(use)), alpha=1 - _DECAY)
-            pull = torch.zeros_like(words).index_add_(0, indices[book], misses)
-            words.addcdiv_(pull, use[:, None].clamp_min(1e-6), value=1 - _DECAY)
-            dead = (use < _DEAD_USE).nonzero()[: latents.shape[1], 0]
-            if len(dead):
-                # The largest of (weight / exponential noise) are a weighted sample without replacement.
-                noise = torch.from_numpy(self._rng.standard_exponential(len(misses), np.float32)).to(words.device)
-                words[dead] = latents[book][(misses.square().sum(1) / (noise + 1e-12)).topk(len(dead)).indices]
-                use[dead] = 4 * _DEAD_USE
+        mean = self._tensors["mean"].lerp_(gradient, 0.1)
+        square = self._tensors["square"].lerp_(gradient.square(), 0.01)
+        rate = _LEARNING_RATE / math.sqrt(1 + 3 * self.n_updates / _HALVING_UPDATES)
+        rate *= math.sqrt(1 - 0.99**self.n_updates) / (1 - 0.9**self.n_updates)
+        self._tensors["weights"].addcdiv_(mean, square.sqrt() + 1e-9, value=-rate)
 
     def state(self) -> State:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._tensors.items()}
-        return {"n_updates": self.n_updates, "frozen": self.frozen, **arrays}
+        return {"n_updates": self.n_updates, "levels": [level._asdict() for level in self.levels], **arrays}
 
     def restore(self, state: State) -> None:
         self.n_updates = max(int(state["n_updates"]), 0)
-        self.frozen = [bool(state["frozen"][level]) for level in range(self.config.levels)]
-        self._tensors = {
-            name: torch.from_numpy(checked(state[name], np.float32, *tensor.shape))
-            for name, tensor in self._tensors.items()
-        }
+        self.levels = [own.restored(saved) for own, saved in zip(self.levels, state["levels"], strict=True)]
+        arrays = {name: checked(state[name], np.float32, *tensor.shape) for name, tensor in self._tensors.items()}
+        require(all(np.isfinite(array).all() for array in arrays.values()), "a weight is not a number")
+        self._tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def nested_order(patch_shape: tuple[int, int, int], n_halvings: int) -> Array:
-    """Which pixel of a (planes, rows, columns) patch comes at each place of the nested order."""
-    parts: list[Any] = [np.arange(math.prod(patch_shape)).reshape(patch_shape)]
-    for _ in range(n_halvings):
-        halves = itertools.chain.from_iterable(np.split(part, 2, axis=1) for part in parts)
-        parts = [quarter for half in halves for quarter in np.split(half, 2, axis=2)]
-    return np.concatenate([part.ravel() for part in parts])
+def _corrected(layers: list[tuple[Tensor, Tensor]], patches: Tensor, background: Tensor) -> Tensor:
+    """``network.run`` in floats, added to its input."""
+    (first, first_biases), *convolutions, (last, last_biases) = layers
+    size, most = patches.shape[3], network.MOST_INPUT / network.ONE
+    units = patches @ first[:size] + (background @ first[size:] + first_biases)
+    for weights, biases in convolutions:
+        filters = weights.view(3, 3, len(biases), len(biases)).permute(3, 2, 0, 1)
+        inputs = torch.nn.functional.hardtanh(units, 0, most).permute(0, 3, 1, 2)
+        units = units + torch.nn.functional.conv2d(inputs, filters, biases, padding=1).permute(0, 2, 3, 1)
+    return patches + torch.nn.functional.linear(torch.nn.functional.hardtanh(units, 0, most), last.T, last_biases)

@@ -1,27 +1,31 @@
-"""Online training with self-replay (the paper's Algorithm 1), its pace, freezing and the drift measure."""
+"""Online training with self-replay (the paper's Algorithm 1): its batches, its pace, freezing and drift."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 
 from ...arrays import Array, State
 from ...checks import checked, require
+from ..images import MAX_VALUE, background_of
+from ..patches import PatchGrid, difference
+from . import network, syntax
+from .codebooks import similar_first
 from .config import Config
-from .decoder import Table
-from .images import MAX_VALUE, Geometry, residuals
-from .model import Model, nested_order
+from .model import Model
+from .painter import Painter
+from .sizes import Size
 
 WINDOW = 32  # Updates between two looks at progress.
 _MAX_SLOWDOWN = 32
-_BATCH_PATCHES = 512  # Of level 1, from the new frames and as many from replayed ones.
-_STILL_WEIGHT = 0.02  # Of a patch that did not change, against one that did.
-_SMALL_ERROR = 1 / 32  # Of the scale. Below it the model is good enough, and changes are noise.
-_PASS_RATE = 0.9
-_WITNESS_BYTES = 8 << 10
+_CROP = 24  # Patches down and across that an update takes of a frame, at most.
+_BATCH_PATCHES = 1800  # From new frames, and as many from replayed ones.
+_BACKGROUND_UPDATES = 64  # That the background is a running mean over.
+_STALLS_TO_FREEZE = 3
+_MOST_PRICE = 1e20
 
 
 def _private[Method: Callable[..., Any]](method: Method) -> Method:
@@ -35,170 +39,135 @@ def _private[Method: Callable[..., Any]](method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Trainer:
-    """Owns the model of one kind of frame.
+class Encoder(NamedTuple):
+    """What chooses the words for one painter. The latents shift as a model learns, so the two are frozen together."""
 
-    :param scale: the size of a large residual, in an image's units.
-    :param live: whether stored codes depend on the model, which is what freezing and drift are about.
-    """
-
-    @_private
-    def __init__(self, config: Config, geometry: Geometry, scale: float, live: bool, rng: np.random.Generator) -> None:
-        self.config, self.geometry, self.scale, self._rng = config, geometry, scale, rng
-        self.sides = [config.patch << level for level in range(config.levels)]
-        self._model = Model(config, math.prod(geometry.patch_shape(config.patch)), rng)
-        self.slowdown = 1  # It learns this many times less often than at first.
-        self.n_plateaus = 0
-        self.streaming_error = 0.0  # Level 1's mean squared error on new patches, before learning from them.
-        self._best_error = 0.0
-        self.pass_rates = [0.0] * config.levels
-        self.live_table = Table(self.bake(), live=True) if live else None
-        # A few patches and their words from when codes were first stored, to measure drift by.
-        n_pixels = math.prod(geometry.patch_shape(self.sides[-1]))
-        n_witnesses = max(_WITNESS_BYTES // (2 * n_pixels), 1) if live else 0
-        self._witnesses = np.zeros((n_witnesses, n_pixels), np.float16)
-        self._witness_words = np.full((n_witnesses * 4 ** (config.levels - 1), config.codebooks), -1, np.int16)
-
-    @property
-    def n_updates(self) -> int:
-        return self._model.n_updates
-
-    @property
-    def frozen(self) -> list[bool]:
-        return self._model.frozen
-
-    @property
-    def usable_levels(self) -> list[int]:
-        """The levels at which frames may be stored yet."""
-        waits = self.live_table is not None and self.config.freeze
-        ready = self.frozen if waits else [self.n_updates >= 2 * WINDOW] * self.config.levels
-        return [level + 1 for level in range(self.config.levels) if ready[level]]
+    layers: list[network.Layer]
+    bits: Array  # float32 (codebooks, words): about what each word costs.
+    price: float  # Of a bit, as a squared error in an image's units.
 
     @property
     def nbytes(self) -> int:
-        table_bytes = self.live_table.pixels.nbytes if self.live_table else 0
-        return self._model.nbytes + table_bytes + self._witnesses.nbytes + self._witness_words.nbytes
+        return network.nbytes(self.layers) + self.bits.nbytes
 
-    def _nested(self, patches: Array) -> Array:
-        order = _order(self.geometry.patch_shape(self.sides[-1]), self.config.levels - 1)
-        return np.multiply(patches[:, order], 1 / self.scale, dtype=np.float32).clip(-16, 16)
+    def state(self) -> State:
+        return {"layers": network.state_of(self.layers), "bits": self.bits, "price": self.price}
 
-    def _pick(self, images: Array, background: Array) -> Array:
-        """Top-level patches of consecutive images, mostly ones that changed: those are what codes are spent on."""
-        cut = self.geometry.patches(residuals(images, background), self.sides[-1])
-        cut = cut.reshape(len(images), -1, cut.shape[-1])
-        changed = np.abs(cut[1:] - cut[:-1]).max(axis=2) > self.scale / 16 if len(cut) > 1 else np.ones(cut.shape[:2])
-        weights = np.cumsum(changed.ravel() + _STILL_WEIGHT)
-        count = max(_BATCH_PATCHES >> 2 * (self.config.levels - 1), 16)
-        chosen = np.searchsorted(weights, self._rng.random(count) * weights[-1])
-        return self._nested(cut[len(cut) > 1 :].reshape(-1, cut.shape[-1])[chosen])
+    @classmethod
+    def from_state(cls, state: State, painter: Painter) -> Encoder:
+        layers, (n_books, n_words, _) = network.layers_from(state["layers"], painter.grid.shape[2]), painter.words.shape
+        bits, price = checked(state["bits"], np.float32, None, n_words), float(state["price"])
+        require(layers and len(bits) >= n_books and 0 < price < _MOST_PRICE, "an encoder is impossible")
+        return cls(layers, bits, price)
+
+
+class Trainer:
+    """Owns the model of one kind of frame.
+
+    :param gain: as a painter's.
+    :param price: as an encoder's.
+    """
 
     @_private
-    def learn(self, new: tuple[Array, Array], replayed: tuple[Array, Array] | None, device: torch.device | str) -> None:
-        """Update once on new images and replayed ones, each given with its background."""
-        batches = [self._pick(*source) for source in (new, replayed) if source]
-        self._model.to(device)
-        error = float(self._model.update(np.concatenate(batches))[0, : len(batches[0])].mean())
-        self.streaming_error += (error * self.scale**2 - self.streaming_error) / min(self.n_updates, WINDOW // 2)
+    def __init__(
+        self, config: Config, grid: PatchGrid, size: Size, conv: bool, gain: int, price: float, rng: np.random.Generator
+    ) -> None:
+        self.config, self.grid, self.gain, self.price, self._rng = config, grid, gain, price, rng
+        self.model = Model(size, config.levels, grid.shape[2], conv, rng)
+        self._background = np.zeros(grid.shape, np.float32)
+        self.slowdown = 1  # It learns this many times less often than at first.
+        self.n_stalls = 0
+        self.streaming_error = 0.0  # Level 1's mean squared error on new frames, before learning from them.
+        self._cost = self._last_cost = 0.0  # The same with the price of their bits, now and at the last look.
+
+    @property
+    def frozen(self) -> bool:
+        return self.config.drift and self.config.freeze and self.n_stalls >= _STALLS_TO_FREEZE
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether frames may be stored by it yet."""
+        return self.frozen if self.config.drift and self.config.freeze else self.model.n_updates >= 2 * WINDOW
+
+    @property
+    def batch_frames(self) -> int:
+        rows, columns, _ = self.grid.shape
+        return min(max(_BATCH_PATCHES // (min(rows, _CROP) * min(columns, _CROP)), 1), 32)
+
+    @property
+    def nbytes(self) -> int:
+        return self.model.nbytes + self._background.nbytes
+
+    @_private
+    def learn(self, new: Array, replayed: Array, device: torch.device | str) -> None:
+        """Update once on new images and replayed ones."""
+        patches, model = self.grid.cut(np.concatenate([new, replayed])), self.model
+        if not self.frozen:
+            median = background_of(patches)
+            shift = np.where(np.abs(median) > MAX_VALUE, 0, median) if median.itemsize > 1 else median
+            self._background += (shift - self._background) / min(model.n_updates + 1, _BACKGROUND_UPDATES)
+        starts = [self._rng.integers(max(length - _CROP, 0) + 1) for length in self.grid.shape[:2]]
+        crop = tuple(slice(start, start + _CROP) for start in starts)
+        background, unit = self._whole_background(crop), np.float32(network.ONE * self.gain)
+        most = np.float32(16)  # An outlier beyond this would take over the update.
+        inputs = np.divide(difference(patches[:, *crop], background), unit, dtype=np.float32).clip(-most, most)
+        known = (background / np.float32(self.gain) - network.BACKGROUND_MIDDLE).astype(np.float32) / network.ONE
+        model.to(device)
+        errors, bits = model.update(inputs, known, self.price / float(unit) ** 2, self.frozen, self.config.joint)
+        error, share = float(errors[: len(new)].mean() * unit**2), 1 / min(model.n_updates, WINDOW)
+        self.streaming_error += share * (error - self.streaming_error)
+        self._cost += share * (error / self.price + float(bits[: len(new)].mean()) - self._cost)
         self._set_pace()
-        if self.live_table:
-            self.live_table.pixels = self.bake()
-            if 1 in self.usable_levels and self._witness_words[0, 0] < 0:
-                self._witnesses[:] = np.resize(batches[0], self._witnesses.shape)
-                self._witness_words[:] = self._model.encode(self._witnesses.astype(np.float32))[0]
+
+    def _whole_background(self, crop: tuple[slice, ...] = ()) -> Array:
+        return np.rint(self._background[crop]).astype(self.grid.geometry.image_dtype)
 
     def _set_pace(self) -> None:
-        if self.slowdown > 1 and self.streaming_error > 1.5 * self._best_error:  # The stream has changed.
-            self.slowdown, self._best_error = 1, 0.0
-        elif self.n_updates % WINDOW == 0:
-            small = self.streaming_error < (_SMALL_ERROR * self.scale) ** 2
-            if self._best_error and (small or self.streaming_error > 0.97 * self._best_error):
-                self.slowdown = min(2 * self.slowdown, _MAX_SLOWDOWN)
-                self.n_plateaus += 1
-            self._best_error = max(self.streaming_error, (_SMALL_ERROR * self.scale) ** 2)
-        if self.live_table and self.config.freeze:
-            # The paper freezes on the pass rate alone. On Atari the background passes before a word
-            # is learned, so progress must also have stalled; a level that never passes is not waited for.
-            for level, rate in enumerate(self.pass_rates):
-                self.frozen[level] |= self.n_plateaus >= (1 if rate > _PASS_RATE else 3)
+        if self.slowdown > 1 and self._cost > 1.5 * self._last_cost:  # The stream has changed.
+            self.slowdown, self._last_cost = 1, 0.0
+        elif self.model.n_updates % WINDOW == 0:
+            if self._last_cost and self._cost > 0.97 * self._last_cost:
+                self.n_stalls += 1
+                if self.n_stalls % self.patience == 0:
+                    self.slowdown = min(2 * self.slowdown, _MAX_SLOWDOWN)
+            self._last_cost = self._cost
 
-    def note_passes(self, level: int, share: float) -> None:
-        self.pass_rates[level - 1] += (share - self.pass_rates[level - 1]) / 3
+    @property
+    def patience(self) -> int:
+        """The stalls that halve the pace. A decoder's network goes on gaining a little for long."""
+        return 8 if self.model.conv else 1
 
     @_private
-    def bake(self, levels: list[int] | None = None) -> Array:
-        """The flat integer table of these levels, or of all, with the zero word put first."""
-        limit, parts = 255 if self.geometry.dtype == np.uint8 else MAX_VALUE // self.config.codebooks, []
-        for level, nested in enumerate(self._model.tables(), 1):
-            if levels is None or level in levels:
-                table = np.zeros((len(nested), 1 + nested.shape[1], nested.shape[2]), self.geometry.table_dtype)
-                order = _order(self.geometry.patch_shape(self.sides[level - 1]), level - 1)
-                table[:, 1:, order] = np.rint(np.nan_to_num(nested * self.scale).clip(-limit, limit))
-                parts.append(table.ravel())
-        return np.concatenate(parts)
-
-    @_private
-    def encode(self, residual_images: Array) -> list[Array]:
-        """For each level, each patch's words in the baked table: (images, rows, columns, codebooks).
-
-        A patch that equals the background gets the zero word, and one that has not changed since the
-        image before keeps its words; the encoder runs on the rest.
-        """
-        cut = self.geometry.patches(residual_images, self.sides[-1])
-        flat = cut.reshape(-1, cut.shape[-1])
-        fresh = np.ones(cut.shape[:3], bool)
-        fresh[1:] = (cut[1:] != cut[:-1]).any(axis=3)
-        busy = np.flatnonzero(fresh)
-        busy = busy[flat[busy].any(axis=1)]
-        latest = np.maximum.accumulate(np.where(fresh, np.arange(len(flat)).reshape(fresh.shape), 0))
-        batch = max(4 * _BATCH_PATCHES >> 2 * (self.config.levels - 1), 1)
-        found = [self._model.encode(self._nested(flat[busy[i : i + batch]])) for i in range(0, len(busy), batch)]
-        grids = []
-        for level, side in enumerate(self.sides):
-            n_halvings, (n_images, rows, columns, _) = self.config.levels - 1 - level, cut.shape
-            across = 1 << n_halvings
-            words = np.zeros((len(flat), across * across, self.config.codebooks), np.int16)
-            if found:
-                chosen = np.concatenate([each[level] for each in found]).reshape(len(busy), *words.shape[1:])
-                words[busy[:, None], _order((1, across, across), n_halvings)] = chosen + 1
-            words = words[latest].reshape(n_images, rows, columns, across, across, -1).transpose(0, 1, 3, 2, 4, 5)
-            _, height, width = self.geometry.image_shape
-            n_rows, n_columns = -(-height // side), -(-width // self.geometry.patch_shape(side)[2])
-            grids.append(words.reshape(n_images, rows * across, columns * across, -1)[:, :n_rows, :n_columns])
-        return grids
-
-    def drift(self) -> float | None:
-        """The mean squared error of the first codes stored, read by the present decoder (the paper's 3.3.4)."""
-        if self.live_table is None or self._witness_words[0, 0] < 0:
-            return None
-        n_books, n_pixels = self.config.codebooks, self._model.n_pixels
-        table = self.live_table.pixels[: n_books * (self.config.words + 1) * n_pixels].reshape(n_books, -1, n_pixels)
-        painted = table[np.arange(n_books), self._witness_words + 1].sum(axis=1)
-        return float(np.square(painted - self._witnesses.reshape(-1, n_pixels).astype(float) * self.scale).mean())
+    def bake(self, level: int, steps: Array) -> tuple[Encoder, Painter]:
+        """One level of the model as it is now, in whole numbers."""
+        books, geometry = self.model.levels[level - 1], self.grid.geometry
+        most = 255 if geometry.dtype == np.uint8 else MAX_VALUE // len(books.words)
+        words, bits = np.rint(books.words * np.float32(network.ONE * self.gain)).clip(-most, most), books.bits
+        if not self.config.drift:  # Else stored codes need the words to stay in their places.
+            for own_words, own_bits in zip(words, bits, strict=True):
+                order = similar_first(own_words, syntax.GROUP_WORDS * math.ceil(len(own_words) / 256))
+                own_words[:], own_bits[:] = own_words[order], own_bits[order]
+        encoder, decoder = self.model.rounded_networks()
+        words, background = words.astype(geometry.signed_dtype), self._whole_background()
+        return Encoder(encoder, bits, self.price), Painter(
+            self.grid, level, background, words, decoder, self.gain, steps
+        )
 
     def state(self) -> State:
         return {
-            "model": self._model.state(),
-            "pace": [self.slowdown, self.n_plateaus, self.streaming_error, self._best_error],
-            "pass_rates": self.pass_rates,
-            "live_table": self.live_table and self.live_table.pixels,
-            "witnesses": self._witnesses,
-            "witness_words": self._witness_words,
+            "conv": self.model.conv,
+            "gain": self.gain,
+            "model": self.model.state(),
+            "background": self._background,
+            "pace": [self.slowdown, self.n_stalls],
+            "errors": [self.price, self.streaming_error, self._cost, self._last_cost],
         }
 
     @_private
     def restore(self, state: State) -> None:
-        self._model.restore(state["model"])
-        self.slowdown, self.n_plateaus = map(int, state["pace"][:2])
-        self.streaming_error, self._best_error = map(float, state["pace"][2:])
-        self.pass_rates = [float(state["pass_rates"][level]) for level in range(self.config.levels)]
-        self._witnesses = checked(state["witnesses"], np.float16, *self._witnesses.shape)
-        self._witness_words = checked(state["witness_words"], np.int16, *self._witness_words.shape)
-        require(
-            self.slowdown > 0 and (self._witness_words < self.config.words).all(), "the model's state is impossible"
-        )
-        if table := self.live_table:
-            table.pixels = checked(state["live_table"], table.pixels.dtype, len(table.pixels))
-
-
-_order = functools.cache(nested_order)
+        self.model.restore(state["model"])
+        self._background = checked(state["background"], np.float32, *self.grid.shape)
+        self.slowdown, self.n_stalls = map(int, state["pace"])
+        self.price, self.streaming_error, self._cost, self._last_cost = map(float, state["errors"])
+        sound = 0 < self.slowdown <= _MAX_SLOWDOWN and 0 < self.gain <= MAX_VALUE and 0 < self.price < _MOST_PRICE
+        require(sound, "the model's state is impossible")

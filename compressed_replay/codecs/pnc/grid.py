@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ..aqm.images import MAX_CHANNELS, MIN_SIDE, Geometry, planes_of
+from ..images import MAX_CHANNELS, MIN_SIDE, Geometry, planes_of
+from ..patches import PatchGrid
 from .clips import SIDE, STRIP_BYTES
 
 
@@ -23,7 +24,7 @@ class Grid:
         self.planes = planes
         self.n_cells = -(-planes[1] // SIDE) * -(-planes[2] // SIDE)
         self.n_pixels = planes[0] * planes[3] * SIDE * SIDE
-        self._geometry = Geometry(frame_shape, np.dtype(np.uint8), 1)
+        self._grid = PatchGrid(Geometry(frame_shape, np.dtype(np.uint8), 1), SIDE)
 
     def flat(self, frames: Any) -> Array:
         """A caller's frames as contiguous uint8 (n, frame bytes)."""
@@ -38,8 +39,8 @@ class Grid:
 
     def patches(self, frames: Array) -> Array:
         """(n, frame bytes) as (n, cells, pixels), with zeros past the edges."""
-        images = frames.reshape(len(frames), *self._geometry.image_shape)
-        return np.ascontiguousarray(self._geometry.patches(images, SIDE).reshape(len(frames), self.n_cells, -1))
+        images = frames.reshape(len(frames), *self._grid.geometry.image_shape)
+        return self._grid.cut(images).reshape(len(frames), self.n_cells, self.n_pixels)
 
     @cached_property
     def sources(self) -> Array:

@@ -1,4 +1,4 @@
-"""Frames as integer images, which is all that the neural levels see."""
+"""Frames as integer images, which is all that the lossy codecs see."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Array
+from ..arrays import Array
 
 MIN_SIDE = 16
 MAX_CHANNELS = 16
@@ -44,7 +44,8 @@ class Geometry:
     unit: float
 
     @cached_property
-    def _planes(self) -> tuple[int, int, int, int]:
+    def axes(self) -> tuple[int, int, int, int]:
+        """As ``planes_of`` gives them."""
         planes = planes_of(self.shape)
         if planes is None:
             raise ValueError(f"frames of shape {self.shape} are not images")
@@ -52,7 +53,7 @@ class Geometry:
 
     @cached_property
     def image_shape(self) -> tuple[int, int, int]:
-        planes, height, width, channels = self._planes
+        planes, height, width, channels = self.axes
         return planes, height, width * channels
 
     @property
@@ -60,11 +61,8 @@ class Geometry:
         return np.uint8 if self.dtype == np.uint8 else np.int32
 
     @property
-    def table_dtype(self) -> type[np.generic]:
+    def signed_dtype(self) -> type[np.generic]:
         return np.int16 if self.dtype == np.uint8 else np.int32
-
-    def patch_shape(self, side: int) -> tuple[int, int, int]:
-        return self._planes[0], side, side * self._planes[3]
 
     def values(self, frames: Array) -> Array:
         """A view of uint8 (n, frame bytes) in the frames' own shape and dtype."""
@@ -85,7 +83,9 @@ class Geometry:
 
     def frames(self, images: Array) -> Array:
         """The inverse of ``images``: uint8, with the leading axis kept and the others flattened."""
-        if self.dtype.kind == "f":
+        if self.dtype == np.uint8:
+            values = images
+        elif self.dtype.kind == "f":
             special = np.abs(images) > _SPECIAL // 2
             with np.errstate(over="ignore"):
                 values = (images * self.unit).astype(self.dtype)
@@ -94,14 +94,6 @@ class Geometry:
             limits = np.iinfo(self.dtype)
             values = images.clip(max(limits.min, -MAX_VALUE), min(limits.max, MAX_VALUE)).astype(self.dtype)
         return values.reshape(len(images), -1).view(np.uint8)
-
-    def patches(self, images: Array, side: int) -> Array:
-        """Cut images, padded with zeros, into (n, rows, columns, pixels of a patch)."""
-        (planes, height, width), (_, patch_height, patch_width) = self.image_shape, self.patch_shape(side)
-        padded = np.pad(images, ((0, 0), (0, 0), (0, -height % patch_height), (0, -width % patch_width)))
-        rows, columns = padded.shape[2] // patch_height, padded.shape[3] // patch_width
-        cut = padded.reshape(len(images), planes, rows, patch_height, columns, patch_width).transpose(0, 2, 4, 1, 3, 5)
-        return cut.reshape(len(images), rows, columns, -1)
 
 
 def background_of(images: Array) -> Array:
@@ -112,10 +104,3 @@ def background_of(images: Array) -> Array:
         for i in range(end):
             some[i], some[i + 1] = np.minimum(some[i], some[i + 1]), np.maximum(some[i], some[i + 1])
     return some[len(some) // 2].copy()
-
-
-def residuals(images: Array, background: Array) -> Array:
-    """What the words have to paint. Pixels that stand for infinity or NaN are left to corrections."""
-    if images.dtype == np.uint8:
-        return np.subtract(images, background, dtype=np.int16)
-    return np.where(np.maximum(np.abs(images), np.abs(background)) > 2 * MAX_VALUE, 0, images - background)

@@ -1,4 +1,4 @@
-"""What the encoder and decoder of the neural levels agree on.
+"""The tracks that the neural levels wrote up to release 0.3.0.
 
 An image is (planes, height, width) of uint8 or int32. A level cuts it into patches. A patch is
 painted as the background plus one word from each codebook's table, and then *corrected*: single
@@ -15,13 +15,11 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels.jit import helper
-from ...kernels.memory import add_four
 
 Grid = tuple[int, ...]
 HEIGHT, WIDTH, TABLE_START, N_BOOKS, STEP = range(5)  # Columns of `grids`.
 MAX_LEVELS = 4
 LEVEL_BITS = 3
-COUNTS_BYTES = 4 * (MAX_LEVELS + 1)  # A track's codes start with its number of frames at each level.
 
 GAP_TABLE, WORD_TABLE, COUNT_TABLE, PLACE_TABLE, SIZE_TABLE = range(5)
 N_TABLES = 5
@@ -53,17 +51,6 @@ def held(canvas: Array, value: Any) -> int:
 
 
 @helper
-def _paint_in_fours(
-    canvas: Array, background: Array, table: Array, first: int, at: int, n_rows: int, n_columns: int, stride: int
-) -> None:
-    for row in range(n_rows):
-        for column in range(0, n_columns, 4):
-            add_four(
-                canvas, background, at + row * canvas.shape[2] + column, table, 2 * (first + row * stride + column)
-            )
-
-
-@helper
 def paint_patch(
     canvas: Array, background: Array, table: Array, grid: Grid, n_words: int, words: Array, top: int, left: int
 ) -> None:
@@ -71,17 +58,6 @@ def paint_patch(
     patch_height, patch_width, table_start, n_books, _ = grid
     n_rows, n_columns = min(patch_height, height - top), min(patch_width, width - left)
     size = n_planes * patch_height * patch_width
-    if canvas.itemsize == 1 and n_books == 1 and n_columns & 3 == 0:
-        first, at = table_start + words[0] * size, top * width + left
-        if (size, n_rows, n_columns) == (16, 4, 4):  # With constants, the compiler unrolls the loops.
-            _paint_in_fours(canvas, background, table, first, at, 4, 4, 4)
-            return
-        for plane in range(n_planes):
-            start = first + plane * patch_height * patch_width
-            _paint_in_fours(
-                canvas, background, table, start, at + plane * height * width, n_rows, n_columns, patch_width
-            )
-        return
     for plane in range(n_planes):
         for row in range(n_rows):
             first = table_start + (plane * patch_height + row) * patch_width

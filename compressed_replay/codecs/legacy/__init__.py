@@ -1,0 +1,1 @@
+"""Codecs that are no longer written."""
