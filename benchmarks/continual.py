@@ -98,7 +98,7 @@ def _aqm(max_bytes: int, seed: int, **aqm: Any) -> StreamMemory:
 def continual(
     data: Path,
     budgets: tuple[int, ...] = (614_400, 1_536_000),
-    qualities: tuple[int, ...] = (20, 40, 75),
+    qualities: tuple[int, ...] = (20, 50),
     seeds: tuple[int, ...] = (0, 1, 2),
     out: Path = results.FOLDER,
 ) -> None:

@@ -30,7 +30,8 @@ def estimates(
 
 def _ratios(projector: Projector, measured: list[int]) -> dict[str, float]:
     return {
-        row.name: round(row.nbytes / size, 2) for row, size in zip(projector.projections()[1:], measured, strict=True)
+        row.name: round((row.nbytes or 0) / size, 2)
+        for row, size in zip(projector.projections()[1:], measured, strict=True)
     }
 
 

@@ -35,7 +35,9 @@ def gpu(
         raise SystemExit("This benchmark needs a CUDA GPU, and torch finds none.")
     timing.prepare()
     settings = {"steps": steps, "batch_size": _BATCH_SIZE, "gpu": torch.cuda.get_device_name()}
-    results.measure("gpu", out, settings, {source: partial(compare, source, steps, "cuda") for source in sources})
+    jobs = {source: partial(compare, source, steps, "cuda") for source in sources}
+    jobs[f"{sources[-1]}, max_error=16, conv"] = partial(compare, sources[-1], steps, "cuda", max_error=16)
+    results.measure("gpu", out, settings, jobs)
 
 
 class _KeptOnDevice:
@@ -53,7 +55,9 @@ class _KeptOnDevice:
         return ReplayBufferSamples._make(None if column is None else column[rows] for column in self._columns)
 
 
-def compare(source: str, steps: int, device: str, batch_size: int = _BATCH_SIZE, n_turns: int = 100) -> dict[str, Any]:
+def compare(
+    source: str, steps: int, device: str, batch_size: int = _BATCH_SIZE, n_turns: int = 100, **lossy: Any
+) -> dict[str, Any]:
     recording = recorded(source, steps)
     options: dict[str, Any] = {}
     if recording.depth == 1:
@@ -61,7 +65,10 @@ def compare(source: str, steps: int, device: str, batch_size: int = _BATCH_SIZE,
         options["n_steps"] = rendered.N_STEPS
     else:
         spaces, play = recording.spaces, partial(recording.transitions, steps)
-    ours, stock = CompressedReplayBuffer(steps, *spaces, device, **options), rivals.stock(steps, *spaces, **options)
+    ours, stock = (
+        CompressedReplayBuffer(steps, *spaces, device, **options, **lossy),
+        rivals.stock(steps, *spaces, **options),
+    )
     stock.device = torch.device(device)
     timing.time_adds(ours, play())
     timing.time_adds(stock, play())

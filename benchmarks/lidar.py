@@ -91,7 +91,7 @@ def _stored(scans: Array, limit: float, aqm: dict[str, Any]) -> dict[str, Any]:
     memory = StreamMemory(scans.shape[1:], np.float32, device="cpu", **options)
     memory.add(scans, np.zeros(len(scans), int))
     memory.flush()
-    errors, stats = list(map(_true_rmse, scans, memory[:][0])), memory.stats()
+    errors, stats = list(map(_true_rmse, scans, memory[:][0], strict=True)), memory.stats()
     return {
         **{name: stats[name] for name in ("nbytes", "model_bytes", "frames_by_level")},
         "rounded_frames": stats.get("rounded_frames", 0),

@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from compressed_replay import CompressedReplayBuffer, Replay, StreamMemory
 from compressed_replay.cli.projection import LEAST_STEPS, Projector
+from compressed_replay.codecs.images import Geometry
+from compressed_replay.codecs.rounded import Rounded
 from compressed_replay.policy import settings
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same_batch, atari, fill, recording, synthetic, twins
@@ -135,7 +137,7 @@ def test_training_ignores_the_callers_mode_and_generators(mode):
 
 
 def test_training_slows_and_resumes_when_the_stream_changes():
-    memory = StreamMemory((84, 84), max_error=32, capacity=500)
+    memory = StreamMemory((84, 84), max_error=32, capacity=500, aqm={"decoder": "table"})
     memory.add(recording("Pong").frames, np.zeros(len(recording("Pong").frames), int))
     assert memory.stats()["aqm_slowdown"] > 1
     slowdowns = []
@@ -191,6 +193,13 @@ def test_rounding_alone_needs_no_model(dtype, options):
         < (found.max() if "max_error" in options else (found**2).mean(axis=(1, 2, 3)).max())
         <= (3 if "max_error" in options else 5)
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 18, 21), (18, 21, 3), (2, 16, 16)])
+def test_every_way_to_keep_rounded_frames_gives_the_nearest_step(shape):
+    frames = np.random.default_rng(0).integers(256, size=(11, np.prod(shape)), dtype=np.uint8)
+    for codec in Rounded.candidates(Geometry(shape, frames.dtype, 1.0), 19):
+        assert_identical(codec.decode(codec.encode(frames)), (np.rint(frames / 19) * 19).clip(0, 255).astype(np.uint8))
 
 
 def test_a_model_that_wins_nothing_is_freed_and_rounding_takes_over():

@@ -5,6 +5,7 @@ import functools
 from ..arrays import Array, Spec, State
 from ..codecs import registry
 from ..codecs.base import Codec, Track, n_frames
+from ..codecs.chunks import Chunks
 from ..codecs.layout import Layout, find_layout
 from ..codecs.plain import Plain
 from ..storage.block import OpenTracks
@@ -81,6 +82,12 @@ class CodecChooser:
         self.format = _fixed_format(self.layout, successor) if successor else None
         if learner:
             learner.seal()
+
+    def stop_learning(self) -> None:
+        """Go on with a fixed codec, since frames will not stay exact for long enough to pay for a codebook."""
+        if self.learner:
+            self._credit = 0
+            self.retire(Chunks(self.layout.frame_bytes, differenced=False))
 
     def adopt(self, layout: Layout | None) -> None:
         if layout and layout != self.layout:

@@ -54,7 +54,7 @@ class Limits:
             )
         share = budget // n_streams
         # Recoding shrinks a segment, but not its fixed cost.
-        longest = min(share // (16 if any(criteria) else 32), longest)
+        longest = min(share // (20 if any(criteria) else 32), longest)
         segment_bytes = min(max(share // 128, 4 << 10), longest, segment_bytes)
         page_bytes = min(budget // 512, page_bytes)
         return cls(steps, segment_bytes, longest, page_steps, page_bytes, min(budget // 4, 512 << 10), budget // 36)

@@ -69,6 +69,10 @@ class LossyRecoder:
     def format(self) -> Format | None:
         return self._present[0] if self._present and self._present[0].layout == self.layout else None
 
+    @property
+    def beats_codebook(self) -> bool:
+        return self._is_forced or self._contest.winning_rate > 0
+
     def learn(self, new: Source, pages: Pages, device: object) -> None:
         self.teacher.learn(new, pages, device)
         trainer = self.teacher.trainer

@@ -155,6 +155,8 @@ class Manager:
     def _move(self) -> int | None:
         for recoder in self.recoders:
             if (position := recoder.next_waiting(self.store.pages)) is not None:
+                if self._settings.max_bytes and recoder.beats_codebook:
+                    self.appender.choosers[recoder.number].stop_learning()
                 return recoder.move(self.store, position) // (_PACE * len(self.recoders))
         return None
 

@@ -71,7 +71,8 @@ class Settings:
             _import(distortion)
             _named_functions.add(distortion)
         config = _config(given.get("aqm", {}))
-        if config != Config() and not any(limits.values()):
+        # Files from before the model's size followed the budget name the size that was then the default.
+        if config not in (Config(), Config(codebooks=1, words=256)) and not any(limits.values()):
             raise ValueError("The aqm option has no effect without max_error, max_mse or max_distortion.")
         if config.drift and limits["max_error"]:
             raise ValueError("A drifting decoder cannot keep to max_error. Use it with max_mse or max_distortion.")
