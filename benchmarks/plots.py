@@ -10,12 +10,11 @@ from compressed_replay import ProgressiveCodec
 from experiments import results
 from experiments.tables import Results
 
-from . import progressive_tables
+from . import lossy_tables, progressive_tables
 from .lossy import filled, newest_frames
 from .progressive import cut_after
 from .progressive_trial import Trial
 from .streams import recorded
-from .tables import over_seeds
 
 IMAGES = Path("docs/images")
 
@@ -40,21 +39,15 @@ def memory(data: Results) -> Figure:
     return figure
 
 
-def drift(data: Results) -> Figure:
-    figure, settings = Figure((9, 3.4), layout="constrained"), data["settings"]
-    titles = {"aqm_streaming_error": "Error on new patches", "aqm_drift": "Error of the first codes stored (drift)"}
-    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        for name, rows in over_seeds(data).items():
-            values = np.array([row[key] for row in rows], float)
-            frames = np.arange(1, values.shape[1] + 1) * settings["batch"]
-            axes.plot(frames, values.mean(axis=0), label=name)
-            axes.fill_between(frames, values.min(axis=0), values.max(axis=0), alpha=0.25)
-        for number, game in enumerate(settings["games"]):
-            axes.axvline(number * settings["steps"], color="0.8", zorder=0)
-            axes.annotate(f" {game}", (number * settings["steps"], 0.02), xycoords=("data", "axes fraction"), size=8)
-        axes.set(title=title, xlabel="frames added", ylabel="mean squared error, grey levels²", yscale="log")
-        axes.margins(y=0.15)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+def video(data: Results) -> Figure:
+    figure, sources = Figure((10, 3.6), layout="constrained"), lossy_tables.sources_of(data)
+    for axes, source in zip(figure.subplots(1, len(sources), sharey=True, squeeze=False)[0], sources, strict=True):
+        for (name, (sizes, psnrs)), marker in zip(lossy_tables.video_curves(data, source).items(), "osD^", strict=True):
+            axes.plot(sizes, psnrs, marker=marker, ms=4, label=name)
+        axes.set(title=source, xscale="log", xlabel="bytes a frame", ylabel="PSNR, dB", ylim=(28, 40), xlim=(100, 5000))
+        axes.grid(alpha=0.3, which="both")
+        axes.label_outer()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
@@ -109,9 +102,9 @@ def _show(row: Any, panels: dict[str, Any]) -> None:
 
 
 def pictures(
-    sources: tuple[str, ...] = ("MsPacman", "Enduro", "CarRacing"),
+    sources: tuple[str, ...] = ("MsPacman", "walker", "ViZDoom"),
     max_errors: tuple[int, ...] = (8, 32),
-    steps: int = 8000,
+    steps: int = 3000,
     out: Path = IMAGES,
 ) -> None:
     """Original, reconstruction and difference, with the neural levels forced."""
@@ -136,5 +129,5 @@ def pictures(
 
 def draw_results() -> None:
     IMAGES.mkdir(parents=True, exist_ok=True)
-    for plot, name in ((memory, "peers"), (drift, "drift"), (progressive, "progressive")):
+    for plot, name in ((memory, "peers"), (video, "video"), (progressive, "progressive")):
         plot(results.load(name)).savefig(IMAGES / f"{plot.__name__}.png", dpi=100)

@@ -70,6 +70,11 @@ class LossyRecoder:
         return self._present[0] if self._present and self._present[0].layout == self.layout else None
 
     @property
+    def _is_ready(self) -> bool:
+        """Pages wait for the first model, but not for a later one."""
+        return self.format is not None or self.teacher.is_ready
+
+    @property
     def beats_codebook(self) -> bool:
         return self._is_forced or self._contest.winning_rate > 0
 
@@ -85,7 +90,7 @@ class LossyRecoder:
     def next_waiting(self, pages: Pages) -> int | None:
         """The position of the oldest page that has not had its first turn, once the model is ready."""
         position = bisect_right(pages, self._cursor, key=lambda page: page.order)
-        return position if self.teacher.is_ready and position < len(pages) else None
+        return position if self._is_ready and position < len(pages) else None
 
     def any_revisited(self, pages: Pages) -> int | None:
         """The position of a random page that has had its first turn, to try the improved model on."""
@@ -105,7 +110,7 @@ class LossyRecoder:
         """
         page, cursor = store.pages[position], self._cursor
         self._cursor = max(cursor, page.order)
-        if not (self.teacher.is_ready and self._can_move(page)):
+        if not (self._is_ready and self._can_move(page)):
             return page.n_steps
         codec, count = page.formats[self.number].codec, page.n_frames[self.number]
         is_due = self._frames_to_trial <= 0 and self._debt_bytes <= 0
@@ -159,7 +164,7 @@ class LossyRecoder:
         self._frames_to_trial = _TRIAL_FRAMES * min(teacher.slowdown, 8)
         self._got_harder, self._just_tried = False, True
         (seen, unseen), tried = samples.trial_frames(frames, pages, self.number, layout, self._rng), []
-        if teacher.trainer:
+        if teacher.trainer and teacher.is_ready:
             tried.append(recodings.best_level(teacher.trainer, self._levels_to_try(), self._criterion, seen, unseen))
             self._n_trials, self._idle_trials = self._n_trials + 1, self._idle_trials + 1
         if not (tried and self._is_forced):
