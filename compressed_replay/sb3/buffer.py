@@ -15,12 +15,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from ..arrays import Array, State
 from ..checks import real_number, require, whole_number
 from ..replay import MAX_STREAMS, Replay
+from ..rows import Listing, Ring
 from ..sampling.returns import MAX_N_STEPS
 from ..snapshot import cleared_steps
 from ..wrapper import ReplayWrapper
 from . import stock
 from .model import agreed_returns, building_model, silence_warning, training_model
-from .rows import Listing, Ring
 from .signature import END_FIELDS, Observations, Signature
 from .spaces import Space, space_state, with_spaces
 from .views import FieldView, ReadOnlyDict

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..replay import Replay
+from ..rows import Ring
 from .lazy_array import LazyArray
-from .rows import Ring
 
 _NO_OVERWRITING = "Stored observations cannot be overwritten. Add new transitions instead, or change a .copy()."
 

@@ -1,11 +1,11 @@
-"""SB3's grid of rows and envs, laid over a replay's ids."""
+"""A grid of rows and envs, as SB3 and TorchRL have, laid over a replay's ids."""
 
 import numpy as np
 
-from ..arrays import Array
-from ..checks import wrapped
-from ..kernels.jit import lean_kernel
-from ..replay import Replay
+from .arrays import Array
+from .checks import wrapped
+from .kernels.jit import lean_kernel
+from .replay import Replay
 
 
 class Ring:
