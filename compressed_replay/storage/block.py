@@ -70,7 +70,7 @@ class OpenTracks:
             pair = np.empty((2, n_streams, *layout.shape), layout.dtype)
             self._small = *pair, *pair.reshape(2, -1).view(_BYTE), np.empty(self._room_shape, _BYTE)
 
-    def append(self, pair: Pair, streams: Array, links: Array) -> bool:
+    def append(self, pair: Pair, streams: Array, links: Array, repeats: bool) -> bool:
         """Write a step's new frames. Return whether any array grew."""
         values, twins = pair
         if self._small and twins is not None and len(streams) == len(self._counts):
@@ -84,6 +84,7 @@ class OpenTracks:
             channels,
             self._itemsize,
             self._outer,
+            repeats,
             streams,
             self._last_stacks,
             self._counts,
@@ -137,7 +138,7 @@ class Block:
         """Add a step of some streams, and put their ids into ``ids``. Return whether any array grew."""
         self.is_sound, grew = False, self.longest == 0
         for number, field in enumerate(self.fields):
-            grew |= field.append(pairs[number], streams, staging.links[number])
+            grew |= field.append(pairs[number], streams, staging.links[number], self._schema.coded_repeats[number])
         if self.longest == self.records.shape[1]:
             self._grow(self.longest + 1)
             grew = True

@@ -11,6 +11,7 @@ from ..checks import whole_number
 from ..codecs.aqm.images import is_image
 
 MAX_STEP_BYTES = 1 << 28  # Of one stream's frames, or of every stream's record.
+MAX_SOURCES = 255
 NEXT = "next_"
 END = "\0end"  # The column that keeps ``ends``. No field's name starts with a NUL.
 
@@ -26,6 +27,8 @@ class Field(NamedTuple):
     :param coded: whether a codec keeps it as frames. By default images and fields with a ``next_`` twin.
     :param span: the range of an image's values, or 0 if they are labels, which no bound on error applies to.
     :param bfloat16: whether its uint16 values are the bits of torch's bfloat16.
+    :param repeats: marks a coded field whose values mostly repeat, as a goal does. A ``next_`` twin that equals it then
+        takes no frame, and neither does a step at which it equals one of the coded fields named here.
     """
 
     shape: tuple[int, ...]
@@ -33,13 +36,15 @@ class Field(NamedTuple):
     coded: bool | None = None
     span: float | None = None
     bfloat16: bool = False
+    repeats: tuple[str, ...] | None = None
 
     def normalised(self) -> Field:
         """With a tuple for its shape and numpy's own form of its dtype."""
         if np.dtype(self.dtype).hasobject:
             raise TypeError("A field cannot hold Python objects.")
         shape = tuple(whole_number("Each length of a shape", length, least=0) for length in self.shape)
-        return self._replace(shape=shape, dtype=np.dtype(self.dtype))
+        repeats = None if self.repeats is None else tuple(self.repeats)
+        return self._replace(shape=shape, dtype=np.dtype(self.dtype), repeats=repeats)
 
     @property
     def spec(self) -> Spec:
@@ -58,6 +63,8 @@ class Schema:
     """A *coded* field goes to a track, which its ``next_`` twin shares. Any other is a *column* of a record.
 
     A record ends with a link for each coded field: where its stack and its twin's start on the track.
+    A field with *sources*, which are the fields that it ``repeats``, also has a column that says which of them it
+    equals at this step, counted from 1. Unless that is 0, its own track has only zeros there.
 
     :param end_names: the fields that are not zero at an episode's last step. With None, a column is added for that.
     """
@@ -76,7 +83,10 @@ class Schema:
                 self.coded.append(name)
         self.coded_specs = [fields[name].spec for name in self.coded]
         self.coded_bytes = [fields[name].nbytes for name in self.coded]
+        self.coded_repeats = [fields[name].repeats is not None for name in self.coded]
         check_size("One observation", sum(self.coded_bytes))
+        self.sources = {name: field.repeats for name, field in fields.items() if field.repeats}
+        self._check_sources()
 
         on_tracks = {*self.coded, *self.twins.values()}
         specs = {name: field.spec for name, field in fields.items() if name not in on_tracks}
@@ -84,6 +94,8 @@ class Schema:
         self.column_fields = tuple(specs)
         if end_names is None:
             specs[END] = (), np.dtype(bool)
+        self.source_columns = {name: f"\0source of {name}" for name in self.sources}
+        specs |= dict.fromkeys(self.source_columns.values(), ((), np.dtype(np.uint8)))
         self.link_names = [f"\0link{number}" for number in range(len(self.coded))]
         self.column_specs = specs | dict.fromkeys(self.link_names, ((2,), np.dtype(np.int32)))
         self.column_numbers = {name: number for number, name in enumerate(self.column_specs)}
@@ -94,6 +106,31 @@ class Schema:
         if missing := [name for name in self.end_names if name not in specs]:
             raise ValueError(f"end_fields names {missing[0]!r}, but the small fields are {self.column_fields}.")
         self.end_columns = np.array([self.column_numbers[name] for name in self.end_names], np.int64)
+
+    def _check_sources(self) -> None:
+        for name, sources in self.sources.items():
+            field = self.fields[name]
+            alike = [
+                other
+                for other in self.coded
+                if self.fields[other].spec == field.spec
+                and self.fields[other].bfloat16 == field.bfloat16
+                and (other in self.twins) == (name in self.twins)
+                and not other.startswith(NEXT)
+            ]
+            if name not in alike or field.dtype.itemsize not in (1, 2, 4, 8) or len(sources) > MAX_SOURCES:
+                raise ValueError(f"Only a coded field of numbers can repeat up to {MAX_SOURCES} others, not {name!r}.")
+            for source in sources:
+                if source not in alike or source in self.sources:
+                    raise ValueError(
+                        f"{name!r} cannot repeat {source!r}. That must be a coded field of the same shape and dtype "
+                        "which repeats no other, and both or neither must have a next_ twin."
+                    )
+
+    def shares_values(self, name: str) -> bool:
+        """Whether a coded field, or a twin, has sources or is one."""
+        name = self.coded[self.coded_number(name)]
+        return name in self.sources or any(name in sources for sources in self.sources.values())
 
     def coded_number(self, name: str) -> int:
         """Of a coded field or its twin."""

@@ -134,6 +134,7 @@ def share_frames(
     channels: int,
     itemsize: int,
     outer: int,
+    repeats: bool,
     streams: Array,
     last: Array,
     counts: Array,
@@ -146,6 +147,8 @@ def share_frames(
     :param stacks: the observations as flat uint8, and ``next_stacks`` the next ones, or nothing. In memory the
         first axis of an observation comes last if ``channels``, its length, is over 1.
     :param outer: how many items of an observation come before its stacking axis.
+    :param repeats: whether a next observation that equals its observation shares all its frames. Where that is rare,
+        it costs more than it saves, as links that differ from step to step do not pack.
     :param last: (all streams, depth, frame bytes), each stream's newest stack. Updated, as is ``counts``.
     :param links: receives, for each step, where its two stacks start on the track, less its offset in the segment.
     :param frames: receives the new frames, and ``frame_streams`` whose they are. It has room for two stacks more.
@@ -165,7 +168,9 @@ def share_frames(
             misses += follows and n_new == depth and len(next_stacks) == 0
         first_link = counts[stream, N_FRAMES] - first_count - depth - counts[stream, N_STEPS]
         links[i, 0] = first_link + count
-        if len(next_stacks):
+        if len(next_stacks) and repeats and same_bytes(stacks, start, next_stacks, start, size):
+            links[i, 1] = links[i, 0]
+        elif len(next_stacks):
             n_new = _push(frames, count * frame_bytes, stacks, start, True, next_stacks, start, order, spare)
             count += n_new
             misses += n_new == depth and not same_bytes(stacks, start, next_stacks, start, size)

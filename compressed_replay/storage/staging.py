@@ -74,6 +74,7 @@ class Staging:
         self._columns = {name: columns[name] for name in schema.column_fields}
         self._ends = columns[END] if END in schema.end_names else None
         self._coded = [(name, schema.twins.get(name), *schema.fields[name].spec) for name in schema.coded]
+        self._source_columns = {name: columns[column] for name, column in schema.source_columns.items()}
         self.links = [columns[name] for name in schema.link_names]
 
     def fill(self, step: Mapping[str, Any], ends: Any, count: int) -> list[Pair]:
@@ -111,13 +112,43 @@ class Staging:
             if twin and (type(twins) is not np.ndarray or twins.dtype is not dtype or twins.shape != shape):
                 twins = self._conformed(twin, twins, count)
             pairs.append((values, twins))
+        for name, column in self._source_columns.items():
+            self._blank_repeats(name, pairs, column[:count])
         return pairs
+
+    def _blank_repeats(self, name: str, pairs: list[Pair], source_column: Array) -> None:
+        """Where a field equals one of its sources, note which, and put zeros in its place."""
+        schema, number = self._schema, self._schema.coded_number(name)
+        values, twins = pairs[number]
+        source_column[:] = 0
+        for position, source in enumerate(schema.sources[name], 1):
+            source_values, source_twins = pairs[schema.coded_number(source)]
+            same = _same_bits(values, source_values)
+            if twins is not None and source_twins is not None:
+                same &= _same_bits(twins, source_twins)
+            source_column[same] = position
+        if source_column.any():
+            own = source_column == 0
+            pairs[number] = _only(values, own), None if twins is None else _only(twins, own)
 
     def _conformed(self, name: str, values: Any, count: int) -> Array:
         field = self._schema.fields[name]
         if self._converts:
             values = _array_of(name, values).astype(field.dtype, copy=False)
         return conformed(name, values, field, (count,), same_dtype=True)
+
+
+def _same_bits(first: Array, second: Array) -> Array:
+    """For each stream. As numbers, 0.0 and -0.0 would be equal, and two NaNs would not."""
+    bits = f"u{first.itemsize}"
+    return (first.view(bits) == second.view(bits)).all(axis=tuple(range(1, first.ndim)))
+
+
+def _only(values: Array, kept: Array) -> Array:
+    """A copy with zeros for the streams that are not kept."""
+    copy = np.zeros_like(values)
+    copy[kept] = values[kept]
+    return copy
 
 
 def _flags(ends: Any, count: int) -> Array:
