@@ -100,7 +100,7 @@ class Manager:
         if name in schema.column_numbers:
             return True
         field, is_lossy = schema.fields[name], self._criteria[schema.coded_number(name)] is not None
-        return not (is_lossy or (field.is_image and field.dtype == np.uint8))
+        return not (is_lossy or schema.shares_values(name) or (field.is_image and field.dtype == np.uint8))
 
     def rewrite(self, ids: Array, values: dict[str, Array]) -> None:
         pages, self._may_be_over = self.store.pages, True

@@ -136,6 +136,9 @@ class Settings:
                     f"max_error={value:g} would erase {name}, whose values span only {span:g}. "
                     "Give it in their units; a dict gives each image its own."
                 )
+        for name, sources in schema.sources.items():
+            if any(limits.get(source, 0) > limits.get(name, 0) for source in sources):
+                raise ValueError(f"{name!r} repeats {list(sources)}, so they cannot be kept with more loss than it.")
         return [
             self._criterion(limits[name], fields[name].dtype) if limits.get(name) else None for name in schema.coded
         ]
