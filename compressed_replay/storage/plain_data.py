@@ -1,6 +1,7 @@
 """Users' own values as saved state, so that they need no pickle."""
 
 import ast
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..arrays import is_tensor
 
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
 
 
 def dtype_state(dtype: np.dtype[Any]) -> str:
@@ -30,8 +32,8 @@ def state_of(value: Any) -> Any:
         return value
     if type(value) in _CONTAINERS.values():
         return [type(value).__name__, [state_of(item) for item in value]]
-    if type(value) is dict:
-        return ["dict", [state_of(item) for item in value.items()]]
+    if type(value) in _MAPPINGS.values():
+        return [type(value).__name__, [state_of(item) for item in value.items()]]
     if is_tensor(value) and not value.requires_grad:
         return ["tensor", state_of(value.numpy(force=True))]
     if isinstance(value, np.generic):
@@ -54,4 +56,4 @@ def value_from(state: Any) -> Any:
         import torch
 
         return torch.from_numpy(value_from(content))
-    return (dict if kind == "dict" else _CONTAINERS[kind])(map(value_from, content))
+    return (_CONTAINERS | _MAPPINGS)[kind](map(value_from, content))
