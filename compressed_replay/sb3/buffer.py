@@ -18,6 +18,7 @@ from ..replay import MAX_STREAMS, Replay
 from ..rows import Listing, Ring
 from ..sampling.returns import MAX_N_STEPS
 from ..snapshot import cleared_steps
+from ..storage.schema import Field
 from ..wrapper import ReplayWrapper
 from . import stock
 from .model import agreed_returns, building_model, silence_warning, training_model
@@ -79,7 +80,7 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
 
         self._signature = Signature(observation_space, action_space, n_envs)
         options = self._replay_options(self._signature.options(options))
-        self.replay = Replay(capacity, n_envs, fields=self._signature.fields, end_fields=END_FIELDS, **options)
+        self.replay = Replay(capacity, n_envs, fields=self._replay_fields(options), end_fields=END_FIELDS, **options)
         self._rows = Ring(self.replay) if self.replay.settings.keeps_a_window else Listing(self.replay)
         self._n_assigned = Counter[str]()
         self.device = get_device(device)
@@ -99,6 +100,9 @@ class CompressedReplayBuffer(ReplayWrapper, ReplayBuffer):
     def _replay_options(self, options: dict[str, Any]) -> dict[str, Any]:
         self._check_options(options, CompressedReplayBuffer)
         return options
+
+    def _replay_fields(self, options: dict[str, Any]) -> dict[str, Field]:
+        return self._signature.fields
 
     def _meet_model(self) -> None:
         """A buffer that was loaded or built apart takes up a model's settings when that first trains from it."""
