@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .replay import Replay
     from .sb3.buffer import CompressedReplayBuffer
     from .sb3.callback import BufferStatsCallback
+    from .sb3.hindsight import CompressedHerReplayBuffer
     from .sb3.prioritized import PrioritizedReplayBuffer, PrioritizedSamples
     from .sb3.prioritized_dqn import PrioritizedDQN
     from .storage.schema import Field
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Each is imported when it is first used, so that ``Replay`` loads neither SB3 nor torch.
 _MODULES = {
     "BufferStatsCallback": "sb3.callback",
+    "CompressedHerReplayBuffer": "sb3.hindsight",
     "CompressedReplayBuffer": "sb3.buffer",
     "DamagedError": "checks",
     "Field": "storage.schema",
@@ -30,6 +32,7 @@ _MODULES = {
 
 __all__ = [
     "BufferStatsCallback",
+    "CompressedHerReplayBuffer",
     "CompressedReplayBuffer",
     "DamagedError",
     "Field",
