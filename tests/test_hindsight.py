@@ -225,8 +225,9 @@ def test_a_field_that_repeats_reads_as_one_that_does_not(options, names):
             step |= {"goal": step["camera"], "next_goal": step["next_camera"]}
         for replay in replays:
             replay.add(step | {"reward": streams}, streams=streams)
-    batches = [replay.get(replay.ids(), names, **options) for replay in replays]
-    assert_identical(*(dict(sorted(batch.items())) for batch in batches))
+    for ids in replays[0].ids(), *replays[0].ids()[-10:, None]:
+        batches = [replay.get(ids, names, **options) for replay in replays]
+        assert_identical(*(dict(sorted(batch.items())) for batch in batches))
 
 
 def test_sharing_that_could_change_a_field_is_refused():

@@ -46,7 +46,10 @@ def read_batch(
     wanted: list[Wanted] = []
     parts = []  # For each name, which of the wanted stacks it has, and which part of them.
     repeats = _repeats(reader, names, ids, places, last_places, twins_from_successors) if schema.sources else []
-    needed = {*names, *(source for _, source, _ in repeats)} if repeats else names
+    needed = names
+    if repeats:  # A field that is its source at every step needs no decoding of its own.
+        copies = {name for name, _, where in repeats if len(where) == count}
+        needed = {*names, *(source for _, source, _ in repeats)} - copies
     for number, name in enumerate(schema.coded):
         twin = schema.twins.get(name)
         first, second = places if name in needed else NOWHERE, last_places if twin in needed else NOWHERE
@@ -71,7 +74,10 @@ def read_batch(
     for name, position, part in parts:
         batch[name] = stacks[position][part]
     for name, source, where in repeats:
-        batch[name][where] = batch[source][where]
+        if name in needed:
+            batch[name][where] = batch[source][where]
+        else:
+            batch[name] = batch[source][where]
     for source in {source for _, source, _ in repeats if source not in names} if repeats else ():
         del batch[source]
     return batch
@@ -79,13 +85,13 @@ def read_batch(
 
 def _repeats(
     reader: Reader, names: Collection[str], ids: Array, places: Array, last_places: Array, twins_from_successors: bool
-) -> list[tuple[str, str, Array | slice]]:
+) -> list[tuple[str, str, Array]]:
     """Each named field that equals one of its sources at some of these steps, with that source and their positions."""
     schema, twin_places = reader.schema, last_places
     if twins_from_successors:
         successors = reader.locate(ids + reader.steps.shape[1])[0]
         twin_places = np.where(successors[:, :1] < 0, last_places, successors)
-    repeats: list[tuple[str, str, Array | slice]] = []
+    repeats = []
     for name, column in schema.source_columns.items():
         sides = [("", places), (NEXT, twin_places)] if name in schema.twins else [("", places)]
         for prefix, at in sides:
@@ -94,7 +100,7 @@ def _repeats(
             positions = reader.columns((column,), at)[column]
             for position, source in enumerate(schema.sources[name], 1):
                 if len(where := np.flatnonzero(positions == position)):
-                    repeats.append((prefix + name, prefix + source, where if len(where) < len(at) else slice(None)))
+                    repeats.append((prefix + name, prefix + source, where))
     return repeats
 
 
