@@ -11,7 +11,8 @@ from benchmarks.report import with_tables
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ["compressed_replay", "experiments", "probes", "agents", "benchmarks"]
-LAYERS = ["arrays", "checks", "kernels", "codecs", "storage", "policy", "sampling", "core", "sb3", "remote", "cli"]
+LAYERS = ["arrays", "checks", "kernels", "codecs", "storage", "policy", "sampling", "core"]
+LAYERS += ["torchrl", "sb3", "remote", "cli"]
 PAGES = [page.stem for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
 
 
