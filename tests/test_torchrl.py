@@ -129,6 +129,13 @@ def test_batches_equal_torchrls_as_the_ring_wraps(sampler, ndim):
     assert_same(ours, stock)
 
 
+def test_a_step_may_be_one_bare_tensor():
+    ours, stock = (ReplayBuffer(storage=kind(SIZE), batch_size=4) for kind in KINDS)
+    extend((batch["pixels"] for batch in batches(10)), ours, stock)
+    assert_equal(ours[:], stock[:])
+    assert_equal(ours[ROWS], stock[ROWS])
+
+
 @pytest.mark.parametrize("ndim", [1, 2])
 def test_single_steps_lists_lazy_stacks_and_more_than_fits(ndim):
     ours, stock = (ReplayBuffer(storage=kind(SIZE, ndim=ndim), batch_size=4) for kind in KINDS)
@@ -266,7 +273,8 @@ def test_what_is_refused_changes_nothing():
         "kept as int64": lambda: ours.extend(batch.clone().set("action", torch.arange(7) / 6)),
         "kept as bfloat16": lambda: ours.extend(batch.clone().set("half", torch.ones(7, 5))),
         "Only dense tensors": lambda: ours.extend(batch.clone().set_non_tensor("task", "walk")),
-        "holds TensorDicts": lambda: ours.storage.set(21, torch.ones(3)),
+        "is a dict": lambda: ours.storage.set(21, {"action": torch.ones(3)}),
+        "cannot trace": lambda: CompressedStorage(9, compilable=True),
         "is an image": lambda: ours.__setitem__(slice(7, 14), batch),
         "cannot be overwritten": lambda: ours["pixels"].zero_(),
         "holds no step yet": lambda: ours.__setitem__(slice(30, 37), batch),

@@ -18,7 +18,8 @@ from ..storage.schema import NEXT, Field
 from ..storage.staging import conformed
 from ..wrapper import ReplayWrapper
 
-Key = tuple[str, ...]
+Key = tuple[str, ...]  # It is empty where a step is one bare tensor.
+Data = TensorDictBase | torch.Tensor
 
 ONE_PROCESS = "A CompressedStorage cannot be shared between processes. Send the steps to the one that built it."
 _COUNTERS = "index", "step_count"  # These rise by one a row. Less their row they are constant, and so they pack.
@@ -41,7 +42,7 @@ def refuse_other_process(process_id: int) -> None:
 def _field_name(key: Key | str) -> str:
     """``("next", "pixels")`` gets the name that makes it the twin of ``"pixels"``."""
     key = (key,) if isinstance(key, str) else key
-    prefix, rest = (NEXT, key[1:]) if key[0] == "next" and len(key) > 1 else ("", key)
+    prefix, rest = (NEXT, key[1:]) if len(key) > 1 and key[0] == "next" else ("", key)
     return prefix + repr(rest[0] if len(rest) == 1 else rest)
 
 
@@ -53,39 +54,31 @@ def _field_of(leaf: Leaf) -> Field:
     return Field(leaf.shape, dtype, coded=False if is_small else None, span=0 if is_bits else None)
 
 
-def tensors_of(data: TensorDictBase, prefix: Key = ()) -> dict[Key, torch.Tensor]:
-    tensors = {}
-    for name, value in data.items():
-        if isinstance(value, TensorDictBase):
-            tensors |= tensors_of(value, (*prefix, name))
-        elif isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
-            tensors[*prefix, name] = value
-        else:
-            raise TypeError(f"Only dense tensors can be stored, but {(*prefix, name)} is a {type(value).__name__}.")
-    return tensors
+def tensors_of(data: Any, key: Key = ()) -> dict[Key, torch.Tensor]:
+    if isinstance(data, TensorDictBase):
+        return {path: each for name, entry in data.items() for path, each in tensors_of(entry, (*key, name)).items()}
+    if not isinstance(data, torch.Tensor) or data.layout != torch.strided or data.is_nested:
+        raise TypeError(
+            f"Only dense tensors and TensorDicts of them can be stored, but {key or 'this'} is a {type(data).__name__}."
+        )
+    return {key: data}
 
 
-def describe(data: TensorDictBase, n_dims: int) -> State:
+def describe(data: Data, n_dims: int) -> State:
     """The form of one step as plain data, given steps along the first ``n_dims`` dimensions."""
-    entries = {
-        name: describe(value, n_dims)
-        if isinstance(value, TensorDictBase)
-        else {"shape": list(value.shape[n_dims:]), "dtype": str(value.dtype).removeprefix("torch.")}
-        for name, value in data.items()
-    }
-    return {"shape": list(data.shape[n_dims:]), "names": data.names[n_dims:], "entries": list(entries.items())}
+    shape = list(data.shape[n_dims:])
+    if isinstance(data, torch.Tensor):
+        return {"shape": shape, "dtype": str(data.dtype).removeprefix("torch.")}
+    entries = [[name, describe(entry, n_dims)] for name, entry in data.items()]
+    return {"shape": shape, "names": data.names[n_dims:], "entries": entries}
 
 
-def _leaves_of(form: State, prefix: Key = ()) -> dict[Key, Leaf]:
-    leaves = {}
-    for name, entry in form["entries"]:
-        if "entries" in entry:
-            leaves |= _leaves_of(entry, (*prefix, name))
-        else:
-            dtype = vars(torch).get(entry["dtype"])
-            require(isinstance(dtype, torch.dtype), "a tensor's dtype is unknown")
-            leaves[*prefix, name] = Leaf(tuple(entry["shape"]), dtype)  # type: ignore[arg-type]
-    return leaves
+def _leaves_of(form: State, key: Key = ()) -> dict[Key, Leaf]:
+    if "entries" in form:
+        return {path: leaf for name, entry in form["entries"] for path, leaf in _leaves_of(entry, (*key, name)).items()}
+    dtype = vars(torch)[form["dtype"]]
+    require(isinstance(dtype, torch.dtype), "a tensor's dtype is unknown")
+    return {key: Leaf(tuple(form["shape"]), dtype)}
 
 
 class Slots(ReplayWrapper):
@@ -100,7 +93,9 @@ class Slots(ReplayWrapper):
     def __init__(self, shape: Iterable[int], form: State, **options: Any) -> None:
         self.shape, self.form, self.leaves = tuple(shape), form, _leaves_of(form)
         self._names = {key: _field_name(key) for key in self.leaves}
-        self._counters = {key for key, leaf in self.leaves.items() if key[-1] in _COUNTERS and leaf.dtype == torch.long}
+        self._counters = {
+            key for key, leaf in self.leaves.items() if key and key[-1] in _COUNTERS and leaf.dtype == torch.long
+        }
         fields = {self._names[key]: _field_of(leaf) for key, leaf in self.leaves.items()}
         self.replay = Replay(math.prod(self.shape), math.prod(self.shape[1:]), fields=fields, end_fields=(), **options)
         self._fields, self._ring = self.replay.fields, Ring(self.replay)
@@ -137,14 +132,13 @@ class Slots(ReplayWrapper):
             self._ring.origin = self.replay.n_added // self._ring.width
             self.replay.clear()
 
-    def nested(self, tensors: Mapping[Key, torch.Tensor], shape: tuple[int, ...]) -> TensorDict:
-        """A TensorDict of all the leaves, whose first dimensions are ``shape``."""
+    def nested(self, tensors: Mapping[Key, torch.Tensor], shape: tuple[int, ...]) -> Any:
+        """All the leaves in the form that steps came in, with ``shape`` as their first dimensions."""
 
-        def build(form: State, prefix: Key) -> TensorDict:
-            entries: dict[Any, Any] = {
-                name: build(entry, (*prefix, name)) if "entries" in entry else tensors[*prefix, name]
-                for name, entry in form["entries"]
-            }
+        def build(form: State, key: Key) -> Any:
+            if "entries" not in form:
+                return tensors[key]
+            entries = {name: build(entry, (*key, name)) for name, entry in form["entries"]}
             names = [None] * len(shape) + form["names"] if any(form["names"]) else None
             return TensorDict._new_unsafe(entries, torch.Size([*shape, *form["shape"]]), self.device, names)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase, unravel_key
+from tensordict import unravel_key
 from torchrl.data import RoundRobinWriter, StorageCheckpointerBase, TensorStorage
 
 from ..arrays import Array, State, as_numpy
@@ -17,13 +17,13 @@ from ..policy.settings import Settings
 from ..sampling.transfer import named_device
 from ..storage.files import StrPath
 from .lazy_tensor import LazyTensor
-from .slots import ONE_PROCESS, Key, Slots, describe, refuse_other_process, tensors_of
+from .slots import ONE_PROCESS, Data, Key, Slots, describe, refuse_other_process, tensors_of
 
 _FILE_NAME = "storage.replay"
 
 
 class CompressedStorage(TensorStorage):  # type: ignore[misc]
-    """Stands in for TorchRL's ``LazyTensorStorage`` of TensorDicts, and returns the same batches.
+    """Stands in for TorchRL's ``LazyTensorStorage``, and returns the same batches.
 
     The base class works on ``_storage``, which here is a TensorDict of ``LazyTensor``.
 
@@ -34,7 +34,17 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
     __module__ = "compressed_replay.torchrl"  # Pickles name the class by its public path.
     _default_checkpointer = StorageCheckpointerBase
 
-    def __init__(self, max_size: int, *, device: torch.device | str = "cpu", ndim: int = 1, **options: Any) -> None:
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        device: torch.device | str = "cpu",
+        ndim: int = 1,
+        compilable: bool = False,
+        **options: Any,
+    ) -> None:
+        if compilable:
+            raise ValueError("torch.compile cannot trace a CompressedStorage. Leave compilable out.")
         self._options = Slots.replay_options(options)
         if not Settings.parse(self._options, ["device", "ndim"]).keeps_a_window:
             raise ValueError(
@@ -88,7 +98,7 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
             view = self._view(self._len_along_dim0)
             return view if isinstance(index, slice) and index == slice(None) else view[index]
 
-    def _view(self, n_rows: int) -> TensorDictBase:
+    def _view(self, n_rows: int) -> Any:
         slots = self._started
         tensors: dict[Key, torch.Tensor] = {key: LazyTensor.of(slots, key, n_rows) for key in slots.leaves}
         return slots.nested(tensors, (n_rows, *slots.shape[1:]))
@@ -97,7 +107,11 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
         """Samplers call this for a few keys that may be missing."""
         slots, paths = self._started, [key and _path(key) for key in keys]
         chosen = self._slots_at(index, self.shape)
-        if chosen is None or any(path and path not in slots.leaves and path in self._storage for path in paths):
+        if (
+            chosen is None
+            or () in slots.leaves
+            or any(path and path not in slots.leaves and path in self._storage for path in paths)
+        ):
             return super()._get_at_keys(index, *keys)
         tensors = slots.read(chosen, [path for path in paths if path in slots.leaves])
         return tuple(tensors.get(path) for path in paths)
@@ -131,10 +145,8 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
             self._set_last_cursor(cursor)
 
     def _write(self, cursor: Any, data: Any, may_append: bool) -> None:
-        if isinstance(data, list) and data and all(isinstance(each, TensorDictBase) for each in data):
+        if isinstance(data, list) and data and all(isinstance(each, Data) for each in data):
             data = torch.stack(data)
-        if not isinstance(data, TensorDictBase):
-            raise TypeError(f"A CompressedStorage holds TensorDicts, not a {type(data).__name__}. Wrap it in one.")
         tensors = {key: each.clone() if type(each) is LazyTensor else each for key, each in tensors_of(data).items()}
         cursor = torch.as_tensor(cursor) if isinstance(cursor, range | list) else cursor
         is_one_row = isinstance(cursor, int | np.integer) or getattr(cursor, "ndim", None) == 0
@@ -154,7 +166,7 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
             self.device = slots.device
             self._adopt(slots)
 
-    def _new_slots(self, data: TensorDictBase, n_dims: int) -> Slots:
+    def _new_slots(self, data: Data, n_dims: int) -> Slots:
         """:param n_dims: how many dimensions of the data go from step to step."""
         if data.ndim < n_dims:
             raise ValueError(f"With ndim={self.ndim}, steps need {n_dims} batch dimensions, not {list(data.shape)}.")
