@@ -203,7 +203,9 @@ def test_a_goal_stays_exact_when_the_camera_that_it_equals_does_not():
     options = {"max_error": {"front": 60}, "aqm": {"levels": 1, "force": True}}
     ours, (_, stock) = CompressedHerReplayBuffer(200, SPACE, ACTIONS, None, "cpu", **options), twins(200)
     assert ours.replay.fields["obs['achieved_goal']"].repeats == ("obs['wrist']",)
-    fill(noise(40, achieved=("front",)), ours, stock)
+    fill(noise(70, achieved=("front",)), ours, stock)
+    ours.flush()
+    assert ours.stats()["frames_by_level"][1] > 0
     assert_identical(ours.observations["achieved_goal"], stock.observations["achieved_goal"])
 
 

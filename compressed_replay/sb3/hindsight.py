@@ -29,7 +29,7 @@ _LEAST_SHARED_BYTES = 64  # A smaller goal takes little more than the note of wh
 _NO_CONVERSION = "A hindsight buffer cannot be converted to or from SB3's. Add its transitions to the other instead."
 
 
-class CompressedHerReplayBuffer(CompressedReplayBuffer, HerReplayBuffer):  # type: ignore[misc]
+class CompressedHerReplayBuffer(CompressedReplayBuffer, HerReplayBuffer):  # type: ignore[misc, override]
     """Stands in for SB3's ``HerReplayBuffer``, takes its arguments, and returns the same batches.
 
     SB3's own code chooses the transitions and their new goals, from the arrays ``ep_start`` and ``ep_length``.
@@ -179,7 +179,9 @@ class CompressedHerReplayBuffer(CompressedReplayBuffer, HerReplayBuffer):  # typ
         batch = self.replay.get(self._rows.ids(batch_indices, env_indices), names, as_numpy=True)
         goals = self._sample_goals(batch_indices, env_indices)
         batch |= dict.fromkeys(old_goals, goals)
-        infos = copy.deepcopy(self.infos[batch_indices, env_indices]) if self.copy_info_dict else [{} for _ in goals]
+        infos: Any = [{} for _ in range(len(goals))]
+        if self.copy_info_dict:
+            infos = copy.deepcopy(self.infos[batch_indices, env_indices])
         (rewards,) = self.env.env_method("compute_reward", batch[NEXT + achieved], goals, infos, indices=[0])
         return self._samples(batch | {"rewards": rewards.astype(np.float32)}, env)
 

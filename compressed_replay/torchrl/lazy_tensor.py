@@ -69,7 +69,7 @@ class LazyTensor(torch.Tensor):
             return func.decompose(self, *args, **kwargs)  # Such as reshape, which may have to copy.
         if func is aten.view.dtype:
             return func(self.clone(), *args)
-        end = self.storage_offset() + self._span(0) + 1  # type: ignore[operator]
+        end = self.storage_offset() + self._span(0) + 1
         whole = torch.empty(max(end, 0), dtype=self.dtype, device="meta")
         layouts = func(whole.as_strided(self.shape, self.stride(), self.storage_offset()), *args, **kwargs)
         if isinstance(layouts, torch.Tensor):
@@ -160,7 +160,7 @@ class LazyTensor(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"LazyTensor(key={self._key}, shape={tuple(self.shape)}, dtype={self.dtype})"
 
     def share_memory_(self) -> NoReturn:

@@ -64,7 +64,7 @@ def tensors_of(data: Any, key: Key = ()) -> dict[Key, torch.Tensor]:
     return {key: data}
 
 
-def describe(data: Data, n_dims: int) -> State:
+def describe(data: Any, n_dims: int) -> State:
     """The form of one step as plain data, given steps along the first ``n_dims`` dimensions."""
     shape = list(data.shape[n_dims:])
     if isinstance(data, torch.Tensor):

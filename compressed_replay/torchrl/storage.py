@@ -33,6 +33,7 @@ class CompressedStorage(TensorStorage):  # type: ignore[misc]
 
     __module__ = "compressed_replay.torchrl"  # Pickles name the class by its public path.
     _default_checkpointer = StorageCheckpointerBase
+    _storage: Any
 
     def __init__(
         self,
