@@ -68,6 +68,28 @@ def test_sac_from_pixels():
     assert buffer.timeouts[199, 0] == 1
 
 
+def test_sac_with_hindsight():
+    model = run("sac_hindsight.py", "--steps 130")
+    buffer = model.replay_buffer
+    assert model._n_updates == 15
+    assert buffer.stats()["ratio"] > 10
+    batch = buffer.sample(200)
+    reached = (batch.next_observations["achieved_goal"] == batch.observations["desired_goal"]).flatten(1).all(dim=1)
+    assert 10 < reached.sum() < 190  # Acting at random, it hardly ever reaches the goal that it was given.
+    np.testing.assert_array_equal(batch.rewards[:, 0], reached.float() - 1)
+
+
+def test_the_torchrl_loop_learns_from_slices():
+    buffer, losses = run("torchrl_slices.py", "--steps 400 --time-limit 30")
+    assert len(buffer) == 400
+    assert np.mean(losses[-5:]) < losses[0] / 10
+    batch = buffer.sample()
+    np.testing.assert_array_equal(
+        batch["observation"][:, 1:], batch["next", "observation"][:, :-1]
+    )  # No reset is crossed.
+    assert buffer["state"].any(dim=-1).float().mean() > 0.5
+
+
 def test_a_learner_and_two_actors():
     command = [sys.executable, ROOT / "examples" / "remote.py", "--steps", "520"]
     variables = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
