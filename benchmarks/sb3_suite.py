@@ -1,10 +1,11 @@
-"""A pytest plugin that runs SB3's own tests against our class; ``docs/results/exact.md`` has the commands."""
+"""A pytest plugin that runs SB3's own tests against our classes; ``.ci/sb3`` has the commands."""
 
 from typing import Any
 
+import stable_baselines3
 from stable_baselines3.common import buffers, off_policy_algorithm
 
-from compressed_replay import CompressedReplayBuffer
+from compressed_replay import CompressedHerReplayBuffer, CompressedReplayBuffer
 
 
 class NStepBuffer(CompressedReplayBuffer):
@@ -14,6 +15,7 @@ class NStepBuffer(CompressedReplayBuffer):
         super().__init__(*arguments, n_steps=n_steps, **options)
 
 
+vars(stable_baselines3).update(HerReplayBuffer=CompressedHerReplayBuffer)
 for module in (buffers, off_policy_algorithm):
     vars(module).update(
         ReplayBuffer=CompressedReplayBuffer, DictReplayBuffer=CompressedReplayBuffer, NStepReplayBuffer=NStepBuffer
