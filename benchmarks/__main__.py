@@ -4,6 +4,7 @@ from .ablations import ablations, drift
 from .continual import continual
 from .deadlines import deadlines
 from .estimates import estimates
+from .interfaces import interfaces
 from .lossy import bounds, lossy, paper
 from .million import million
 from .peers import peers
@@ -21,7 +22,7 @@ from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
-        *(peers, million, wide, rendered, scale, startup, soak, prioritized, estimates),
+        *(peers, million, wide, rendered, scale, startup, soak, prioritized, interfaces, estimates),
         *(lossy, bounds, paper, ablations, drift, continual, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),

@@ -8,10 +8,10 @@ from agents import tables as agent_tables
 from experiments import results
 from experiments.tables import markdown
 
-from . import exact_tables, remote_tables, tables
+from . import exact_tables, interfaces, remote_tables, tables
 from .plots import IMAGES, draw_results
 
-TABLES = exact_tables.TABLES | tables.TABLES | remote_tables.TABLES | agent_tables.TABLES
+TABLES = exact_tables.TABLES | tables.TABLES | interfaces.TABLES | remote_tables.TABLES | agent_tables.TABLES
 
 
 def with_tables(page: str) -> str:
