@@ -3,6 +3,7 @@ import tyro
 from .continual import continual
 from .deadlines import deadlines
 from .estimates import estimates
+from .interfaces import interfaces
 from .lidar import lidar
 from .lossy import bounds, lossy_speed
 from .million import million
@@ -22,7 +23,7 @@ from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
-        *(peers, million, wide, rendered, scale, startup, soak, prioritized, estimates),
+        *(peers, million, wide, rendered, scale, startup, soak, prioritized, interfaces, estimates),
         *(bounds, lossy_speed, video, continual, lidar, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),
