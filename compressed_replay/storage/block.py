@@ -60,7 +60,7 @@ class OpenTracks:
         self.n_missed = 0  # Of the last steps added, those that shared no frame with the stack before.
         layout, n_streams = format_.layout, len(writer.tracks)
         self._itemsize, self._outer = layout.dtype.itemsize, layout.outer
-        self._last_stacks = np.empty((n_streams, layout.depth, layout.frame_bytes), _BYTE)
+        self._last_stacks = np.zeros((n_streams, layout.depth, layout.frame_bytes), _BYTE)
         self._counts = np.zeros((n_streams, 3), np.int64)
         self._frame_streams = np.empty(2 * layout.depth * n_streams, np.int64)
         self._room_shape = len(self._frame_streams) + 2 * layout.depth, layout.frame_bytes
@@ -98,6 +98,10 @@ class OpenTracks:
         self.writer.append(frames, np.zeros(len(frames), np.int64))
         self._counts[0] += len(frames), n_steps, 0
         self._counts[0, stacks.LAST_CHANNELS] = 0
+
+    def memory(self) -> list[Array]:
+        """What it remembers between steps, to be saved and filled in again."""
+        return [self._last_stacks, self._counts]
 
     @property
     def n_frames(self) -> int:

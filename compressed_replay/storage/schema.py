@@ -95,6 +95,11 @@ class Schema:
             raise ValueError(f"end_fields names {missing[0]!r}, but the small fields are {self.column_fields}.")
         self.end_columns = np.array([self.column_numbers[name] for name in self.end_names], np.int64)
 
+    @property
+    def keeps_ends(self) -> bool:
+        """Whether it has a column for ``ends``."""
+        return END in self.end_names
+
     def coded_number(self, name: str) -> int:
         """Of a coded field or its twin."""
         return self.coded.index(name if name in self.coded else name.removeprefix(NEXT))
