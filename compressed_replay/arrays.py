@@ -10,6 +10,13 @@ Spec = tuple[tuple[int, ...], np.dtype[Any]]  # A shape and a dtype.
 State = dict[str, Any]  # A tree of dicts and lists whose leaves are arrays and JSON values.
 
 
+def frozen(array: Array) -> Array:
+    """A read-only view. In a state, it promises that these bytes never change, so a save may take its time."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def is_tensor(value: Any) -> bool:
     """This does not import torch: whoever has a tensor has done that already."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

@@ -61,12 +61,12 @@ def parsing(*passed: type[Exception]) -> Iterator[None]:
         raise DamagedError(f"The data is damaged: {error!r:.200}.") from error
 
 
-def checked(array: Array, dtype: Any, *shape: int | None) -> Array:
-    """A private copy of an array from outside, if it has this dtype and shape. ``None`` is any length."""
+def checked(array: Array, dtype: Any, *shape: int | None, copy: bool = True) -> Array:
+    """An array from outside, or its private copy, if it has this dtype and shape. ``None`` is any length."""
     fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == len(shape)
     fits = fits and all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
     require(fits, f"an array is not {np.dtype(dtype)} of shape {shape}")
-    return array.copy()
+    return array.copy() if copy else array
 
 
 def wrapped(indices: Array, length: int, axis: int = 0) -> Array:

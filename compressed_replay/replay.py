@@ -1,34 +1,39 @@
 """``Replay``: the core that every other interface is built on. ``docs/replay.md`` is its manual."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import snapshot
+from . import merging, restoring, snapshot
 from .arrays import Array, State, as_numpy
 from .checks import real_number, refuse_unknown, whole_number, wrapped
 from .codecs.layout import Layout
 from .locks import new_lock
-from .policy.manager import Manager
+from .policy.manager import NO_CAPACITY, Manager
 from .policy.settings import FIXED_OPTIONS, Settings
 from .sampling import starts
 from .sampling.batches import read_batch
+from .sampling.generator import ProcessGenerator
 from .sampling.priorities import MAX_PRIORITY, Priorities, checked_priorities
 from .sampling.returns import Returns
-from .saveable import Saveable
+from .saveable import MappedFile, Saveable
 from .stats import stats_of
 from .storage import plain_data
 from .storage.clip import Clip, CodedClip
+from .storage.files import RefusedError
 from .storage.pages import Pages
 from .storage.progress import NEXT
 from .storage.schema import Field, Schema
 from .storage.staging import conformed, field_of
+from .storage.tensors import copied
 
 MAX_STREAMS = 1 << 20
-_NO_CAPACITY = 1 << 40
 _MAX_BATCH_STEPS = 1 << 28
+_COPIED_BYTES = 4 << 20  # Of steps that are decoded at a time, to be added to another replay.
+_OWN_PARTS = "replay", "fields", "declared", "rng", "options", "metadata", "store", "priorities"  # Of a saved state.
 
 
 class Replay(Saveable):
@@ -60,29 +65,32 @@ class Replay(Saveable):
     ) -> None:
         self._settings = Settings.parse(options, list(inspect.signature(Replay).parameters)[:-1])
         self._n_streams = whole_number("n_streams", n_streams, most=MAX_STREAMS)
-        self._capacity = whole_number("capacity", _NO_CAPACITY if capacity is None else capacity, self._n_streams)
+        self._capacity = whole_number("capacity", NO_CAPACITY if capacity is None else capacity, self._n_streams)
         self._prioritized, self._alpha = alpha is not None, 0.0
         self.alpha, self.epsilon = alpha, epsilon
         self._end_fields = [end_fields] if isinstance(end_fields, str) else end_fields
         self._converts = fields is not None
         self._all_streams = np.arange(self._n_streams)
-        self._rng = np.random.default_rng(self._settings.seed)
+        self._generator = ProcessGenerator(self._settings.seed)
+        self.metadata: dict[str, Any] = {}  # Plain data of your own, which is saved with it.
+        self._mapped_file: MappedFile | None = None
+        self._wrapper: State | None = None  # What else the file had, if it was saved by a class built on this one.
         self.lock = new_lock()  # Every call takes it. Hold it to make several calls with no other thread's between.
         self._manager: Manager | None = None
         self._priorities: Priorities | None = None
         self.device = device
         if fields is not None:
-            declared = {name: Field(*field) for name, field in fields.items()}
-            self._adopt(self._new_manager({name: field.normalised() for name, field in declared.items()}))
+            declared = {name: Field(*field).normalised() for name, field in fields.items()}
+            self._adopt(self._new_manager(declared, self._end_fields))
 
-    def _new_manager(self, fields: dict[str, Field]) -> Manager:
+    def _new_manager(self, fields: dict[str, Field], end_fields: Sequence[str] | None) -> Manager:
         reserved = ("id", "priority", "weight") if self._prioritized else ("id",)
         for name in fields:
             if not isinstance(name, str) or name[:1] in "\0" or name in reserved:
                 raise ValueError(f"A field cannot be named {name!r}. Any text will do but {', '.join(reserved)}.")
         if not fields:
             raise ValueError("A step needs at least one field.")
-        schema = Schema(fields, self._end_fields)
+        schema = Schema(fields, end_fields)
         manager = Manager(schema, self._n_streams, self._capacity, self._settings, self._prioritized, self._converts)
         if self._settings.allows_loss and not (manager.recoders or self._converts):
             raise ValueError(
@@ -113,13 +121,15 @@ class Replay(Saveable):
         chosen = self._all_streams if streams is None else self._checked_streams(streams)
         if type(step) is not dict and not hasattr(step, "keys"):
             raise TypeError(f"A step must be a dict of arrays by name, not a {type(step).__name__}.")
+        if self._mapped_file:
+            self._refuse_if_mapped("add")
         with self.lock:
             if len(chosen) == 0:
                 return chosen.copy()
             manager = self._manager
             if manager is None:
                 manager = self._new_manager(
-                    {name: field_of(name, values, len(chosen)) for name, values in step.items()}
+                    {name: field_of(name, values, len(chosen)) for name, values in step.items()}, self._end_fields
                 )
             pairs = manager.staging.fill(step, ends, len(chosen))
             if self._manager is None:
@@ -146,8 +156,76 @@ class Replay(Saveable):
         """Add the steps of a clip, as a remote learner receives them, to a replay of one stream."""
         if self._n_streams != 1:
             raise ValueError(f"Clips go to a replay of one stream, but this one has {self._n_streams}.")
+        self._refuse_if_mapped("add")
         with self.lock:
             self._started.extend(clip)
+
+    def end_episodes(self, streams: Any = None) -> None:
+        """Make the newest step of some streams, by default all, the last of its episode. No field changes."""
+        chosen = self._all_streams if streams is None else self._checked_streams(streams)
+        self._refuse_if_mapped("end episodes")
+        with self.lock:
+            if self._manager:
+                self._manager.end_episodes(chosen)
+
+    def extend(self, other: Replay) -> None:
+        """Add all steps of another replay, stream by stream, under new ids. No episode runs into another.
+
+        Its stream ``s`` goes to stream ``s % n_streams``. Steps of a mapped replay stay in its file where they can.
+        """
+        if not isinstance(other, Replay):
+            raise TypeError(f"extend takes a Replay, not a {type(other).__name__}. An SB3 buffer has one as .replay.")
+        if other is self:
+            raise ValueError("A replay cannot be extended with itself. Pass a copy.")
+        self._refuse_if_mapped("extend")
+        first, second = sorted([self.lock, other.lock], key=id)  # In one order, so that two calls cannot deadlock.
+        with first, second:
+            if len(other) == 0:
+                return
+            source = other._started.store
+            # Without a capacity it can part episodes by gaps, and so keep the other's way of ending them.
+            inherits = self._manager is None and self._end_fields is None and self._capacity >= NO_CAPACITY
+            end_fields = other._end_fields if inherits else self._end_fields
+            manager = self._manager or self._new_manager(other.fields, end_fields)
+            merging.check_fit(manager.store.schema, source.schema)
+            runs = merging.runs_of(source)
+            last_ids = np.array([run[-1].last_id(other.n_streams) for run in runs])
+            streams = np.unique(last_ids % other.n_streams % self._n_streams)
+            if len(source.reader().unfinished(last_ids)) or len(manager.unfinished(streams)):
+                manager.refuse_to_cut()
+
+            if self._manager is None:
+                self._end_fields, self.metadata = end_fields, copied(other.metadata) | self.metadata
+                self._adopt(manager)
+            manager.end_episodes(streams)
+            copier = merging.Copier(is_mapped=other.mapped_file is not None)
+            for run in runs:
+                self._add_run(other, run, copier)
+
+    def _add_run(self, other: Replay, run: list[merging.Piece], copier: merging.Copier) -> None:
+        manager, stream = self._started, run[0].stream % self._n_streams
+        as_they_are = manager.takes_segments and merging.are_alike(manager.store.schema, other._started.store.schema)
+        for are_whole, pieces in itertools.groupby(run, lambda piece: as_they_are and piece.segment is not None):
+            if are_whole:
+                manager.append_segments([copier.copy(piece.segment) for piece in pieces if piece.segment], stream)
+            else:
+                for piece in pieces:
+                    self._add_decoded(other, piece.ids(other.n_streams), stream)
+        manager.end_episodes(np.array([stream]))
+
+    def _add_decoded(self, other: Replay, ids: Array, stream: int) -> None:
+        schema, reader = self._started.store.schema, other._started.store.reader()
+        size = max(_COPIED_BYTES // max(sum(field.nbytes for field in schema.fields.values()), 1), 1)
+        for start in range(0, len(ids), size):
+            batch = other.get(ids[start : start + size], as_numpy=True)
+            ends = ~np.isin(batch["id"], reader.unfinished(batch["id"]))
+            for name in schema.bfloat16_names:
+                import torch
+
+                batch[name] = torch.from_numpy(batch[name]).bfloat16()
+            for i in range(len(ends)):
+                step = {name: batch[name][i : i + 1] for name in schema.fields}
+                self.add(step, ends[i : i + 1] if schema.keeps_ends else None, [stream])
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Overwrite fields that are not images, or set ``priority``. Steps that have gone since are passed over.
@@ -155,6 +233,7 @@ class Replay(Saveable):
         Each has the shape of ``ids`` and then its own. A sequence may also get one priority, for its first step.
         """
         ids, given = _ids_of(ids), {**(values or {}), **named}
+        self._refuse_if_mapped("update")
         with self.lock:
             manager, flat = self._started, ids.reshape(-1)
             schema, priorities = manager.store.schema, None
@@ -184,7 +263,9 @@ class Replay(Saveable):
 
     def clear(self) -> None:
         """Drop every step. The fields stay, and ids go on from where they were."""
+        self._refuse_if_mapped("clear")
         with self.lock:
+            self._wrapper = None
             if self._manager:
                 self._manager.clear()
                 self._adopt(self._manager)
@@ -192,7 +273,7 @@ class Replay(Saveable):
     def flush(self) -> None:
         """Finish now the compression that later adds would do a little at a time. Sampling never needs it."""
         with self.lock:
-            if self._manager:
+            if self._manager and not self._mapped_file:
                 self._manager.flush()
 
     # Reading.
@@ -216,7 +297,7 @@ class Replay(Saveable):
         with self.lock:
             ids, weights = self.draw(batch_size, length, across_episodes=across_episodes, beta=beta)
             if weights is not None:  # They were drawn oldest first.
-                order = self._rng.permutation(len(ids))
+                order = self._generator.get().permutation(len(ids))
                 ids, weights = ids[order], weights[order]
             return self.get(ids, extra=None if weights is None else {"weight": weights}, **options)
 
@@ -238,13 +319,19 @@ class Replay(Saveable):
         with self.lock:
             if len(self) == 0:
                 raise ValueError("Cannot sample: the replay is empty. Add steps first.")
-            arguments = self._started.store, self._priorities, rng or self._rng, batch_size, n_steps, across_episodes
+            rng = rng or self._generator.get()
+            arguments = self._started.store, self._priorities, rng, batch_size, n_steps, across_episodes
             ids, masses = starts.draw_starts(*arguments)
         if length is not None:
             ids = ids[:, None] + self._n_streams * np.arange(n_steps)
         if not self._prioritized:
             return ids, None
         return ids, ((masses.min(initial=np.inf) / masses) ** real_number("beta", beta, 0, 1)).astype(np.float32)
+
+    def reseed(self, seed: int) -> None:
+        """Start the generator that ``sample`` uses in this process anew."""
+        with self.lock:
+            self._generator.reseed(whole_number("seed", seed, least=0, most=(1 << 64) - 1))
 
     def get(
         self,
@@ -417,21 +504,35 @@ class Replay(Saveable):
 
     # Saving.
 
+    @property
+    def mapped_file(self) -> MappedFile | None:
+        return self._mapped_file
+
     def state_dict(self) -> State:
-        """All that it holds, as a tree of arrays and JSON values. Hold ``lock`` for as long as you use it."""
+        """A copy of all that it holds, as a tree of arrays and JSON values."""
+        self._refuse_if_mapped("copy its state")
+        with self.lock:
+            return copied(self.shared_state())
+
+    def shared_state(self) -> State:
+        """The same without copies, for classes that are built on this one. Hold ``lock`` while you use it."""
         fields = [
             [name, shape, plain_data.dtype_state(dtype), *rest] for name, (shape, dtype, *rest) in self.fields.items()
         ]
         arguments = {"capacity": self._capacity, "n_streams": self._n_streams, "end_fields": self._end_fields}
         with self.lock:
+            manager = None if self._mapped_file else self._manager
+            is_even = manager and not len(manager.store.contents.progress.arrivals)
             return {
                 "replay": {**arguments, "alpha": self.alpha, "epsilon": self._epsilon},
                 "fields": fields,
                 "declared": self._converts,
-                "rng": self._rng.bit_generator.state,
+                "rng": self._generator.rng.bit_generator.state,
                 "options": self._settings.state(),
-                "store": self._manager and snapshot.snapshot(self._manager),
-                "priorities": self._priorities and self._priorities.state(),
+                "metadata": plain_data.state_of_named("its metadata", self.metadata),
+                "store": manager and snapshot.snapshot(manager),
+                "priorities": manager and self._priorities and self._priorities.state(),
+                "wrapper": self._wrapper if is_even else None,
             }
 
     def load_state_dict(self, state: State) -> None:
@@ -441,8 +542,11 @@ class Replay(Saveable):
                 raise ValueError("Only a replay to which nothing was added can load a state.")
             if "replay" not in state:
                 state = snapshot.upgraded(state, self._n_streams)
-            if state["rng"] is not None:
-                self._rng.bit_generator.state = state["rng"]
+            self._refuse_if_mapped("load a state")
+            self._mapped_file = file = state.get("mapped_file")
+            self._generator.restore(state["rng"], file and file.sha256)
+            self.metadata = dict(plain_data.value_from(state.get("metadata")) or {})
+            self._wrapper = state.get("wrapper")
             if state["store"] is None:
                 return
             fields = self.fields or {
@@ -450,20 +554,34 @@ class Replay(Saveable):
                 for name, shape, dtype, *rest in state["fields"]
             }
             self._converts = bool(state["declared"])
-            manager = self._new_manager(fields)
-            snapshot.restore(manager, state["store"])
+            manager = self._new_manager(fields, self._end_fields)
+            restoring.restore(manager, state["store"], read_only=bool(file))
             self._adopt(manager)
             if self._priorities:
-                self._priorities.restore(state["priorities"])
+                self._priorities.restore(state["priorities"], later=bool(file))
 
     def _locked(self) -> Any:
         return self.lock
 
     def _state(self) -> State:
-        return self.state_dict()
+        return self.shared_state()
 
     def _restore(self, state: State) -> None:
         self.load_state_dict(state)
+
+    @classmethod
+    def _from_other_kind(cls, kind: str, state: State) -> State | None:
+        """That of the replay inside another class. The rest is kept, so that its files open as that class again."""
+        if "replay" not in state and "store" in state:
+            raise RefusedError(
+                f"This {kind} was saved by release 0.3.0 or earlier, so only its own class opens it. "
+                "Take the .replay of what that gives, or save it again."
+            )
+        if "replay" not in state:
+            return None
+        rest = {name: part for name, part in state.items() if name not in (*_OWN_PARTS, "wrapper")}
+        wrapper = {"kind": kind, "clock": state["store"] and state["store"]["clock"], "state": rest}
+        return {name: state[name] for name in _OWN_PARTS if name in state} | {"wrapper": wrapper, "device": None}
 
     @staticmethod
     def _empty(state: State) -> Replay:

@@ -9,7 +9,11 @@ from .arrays import State
 from .checks import refuse_unknown
 from .policy.settings import FIXED_OPTIONS, Settings
 from .replay import Replay
-from .saveable import Saveable
+from .saveable import MappedFile, Saveable
+from .storage.files import RefusedError
+
+# These keep nothing of their own for each step, so steps may be added while their file is open as a ``Replay``.
+_PLAIN_KINDS = "replay buffer", "prioritized replay buffer", "stream memory"
 
 
 class ReplayWrapper(Saveable):
@@ -54,7 +58,25 @@ class ReplayWrapper(Saveable):
         return self.replay.lock
 
     def _state(self) -> State:
-        return {**self.replay.state_dict(), "arguments": self._arguments()}
+        return {**self.replay.shared_state(), "arguments": self._arguments()}
 
     def _restore(self, state: State) -> None:
         self.replay.load_state_dict(state)
+
+    @classmethod
+    def _from_other_kind(cls, kind: str, state: State) -> State | None:
+        """A ``Replay`` that was opened from this class's file has kept the rest of its state."""
+        if kind != Replay.KIND:
+            return None
+        wrapper = state.pop("wrapper", None)
+        fits = wrapper and wrapper["kind"] == cls.KIND
+        if not (fits and (cls.KIND in _PLAIN_KINDS or wrapper["clock"] == state["store"]["clock"])):
+            raise RefusedError(
+                f"This is not a saved {cls.KIND}: it holds a replay that did not come from one, or that has since been "
+                "cleared or added to in a way that one cannot follow. Open it with Replay.load."
+            )
+        return state | wrapper["state"]
+
+    @property
+    def mapped_file(self) -> MappedFile | None:
+        return self.replay.mapped_file

@@ -25,7 +25,7 @@ _MOST_SUMMARISED_BYTES = 512  # Of one step's value.
 
 
 def load(path: Path, distortion: str | None) -> Saved:
-    kind = files.read(path)["metadata"].get("kind")
+    kind = files.mapped(path)["metadata"].get("kind")
     if kind not in _KINDS:
         raise ValueError(f"{path} is not a saved buffer or stream memory: it holds {kind or 'something else'}.")
     return _KINDS[kind].load(path, "cpu", distortion)

@@ -72,6 +72,11 @@ class Codec(ABC):
     @abstractmethod
     def from_state(cls, layout: Layout, state: State) -> Self: ...
 
+    @classmethod
+    def for_reading(cls, layout: Layout, state: State) -> Self:
+        """One that need not write, and may keep the state's arrays in place of copies. It never changes them."""
+        return cls.from_state(layout, state)
+
     def sizes(self) -> Counter[str]:
         """The bytes it holds, by the names that ``stats()`` reports."""
         return Counter()
@@ -166,6 +171,13 @@ class Writer(ABC):
     @abstractmethod
     def _write(self, frames: Array, streams: Array, start: int) -> int:
         """Append from ``start`` on. Return the first frame for which there was no room."""
+
+    def memory(self) -> list[Array]:
+        """What it remembers beside its tracks, to be saved and filled in again."""
+        return []
+
+    def check(self) -> None:  # noqa: B027
+        """Check all that writing trusts, once the tracks and the memory have come from outside."""
 
     def prolong_groups(self) -> None:  # noqa: B027
         """Let no group end, where the codec allows that."""

@@ -119,9 +119,11 @@ class _ChunkWriter(PlainWriter):
         firsts = CHUNK_FRAMES * header_entries(self.tracks, tracks.N_GROUPS)
         counts = header_entries(self.tracks, tracks.N_FRAMES) - firsts
         ready = np.flatnonzero(counts >= at_least).tolist()
-        starts = _tail_starts(self.tracks) if ready else firsts
+        starts, ends = (_tail_starts(self.tracks), self._used_bytes()) if ready else (firsts, firsts)
         for stream in ready:
             count = min(counts[stream], CHUNK_FRAMES)
+            end = int(starts[stream]) + int(counts[stream]) * self._codec.frame_bytes
+            require(end <= ends[stream], "an open track lacks frames")  # It may be from a file.
             plain = self.tracks[stream, starts[stream] :][: count * self._codec.frame_bytes]
             codes = min(
                 plain, np.frombuffer(bytearray(self._codec.compress(plain.reshape(count, -1))), np.uint8), key=len

@@ -14,7 +14,7 @@ from ..checks import require
 from ..kernels import tracks
 from ..kernels.jit import helper, lean_kernel
 from ..kernels.memory import bit_length, copy_bytes, load8, load16, load32, load64, store8, store16, store32, store64
-from .base import Codec, Writer
+from .base import Codec, Writer, n_frames
 from .layout import Layout
 
 GROUP_FRAMES = 16
@@ -62,10 +62,16 @@ class Sparse(Codec):
 class _SparseWriter(Writer):
     def __init__(self, codec: Sparse, n_streams: int) -> None:
         super().__init__(n_streams)
-        self._word_bytes = codec.word_bytes
+        self._codec = codec
 
     def _write(self, frames: Array, streams: Array, start: int) -> int:
-        return append_sparse(self.tracks, frames, streams, start, self._word_bytes)
+        return append_sparse(self.tracks, frames, streams, start, self._codec.word_bytes)
+
+    def check(self) -> None:
+        """A new frame goes to the group of the last, whose bounds the decoder checks."""
+        for track in self.tracks:
+            if count := n_frames(track):
+                self._codec.decode(track, count - 1)
 
 
 @helper

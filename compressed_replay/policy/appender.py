@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, State
+from ..checks import require
 from ..codecs.base import CodecFullError
 from ..codecs.chunks import Chunks
 from ..storage.block import Block
@@ -136,6 +137,15 @@ class Appender:
         # Each segment has a fixed cost in time, so a store that need not keep them small lets them grow with it.
         share = (store.pages.sizes["codes"] + store.pages.sizes["metadata"]) // (128 * store.n_streams)
         return segment_bytes >= max(limits.segment_bytes, min(share, _LARGE_SEGMENT_BYTES))
+
+    def state(self) -> State:
+        """Of the open block."""
+        return {"most_steps": self._most_steps, "settled": self._settled}
+
+    def restore(self, state: State) -> None:
+        self._most_steps = min(int(state["most_steps"]), self._limits.segment_steps)
+        self._settled = [(int(n_bytes), int(n_frames)) for n_bytes, n_frames in state["settled"]]
+        require(len(self._settled) == len(self.choosers), "a field is missing")
 
     def newest(self, number: int, time: int) -> Source | None:
         """A field's track that has just been written, of a stream that depends on the time."""

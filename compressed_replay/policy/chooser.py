@@ -2,7 +2,10 @@
 
 import functools
 
+import numpy as np
+
 from ..arrays import Array, Spec, State
+from ..checks import checked
 from ..codecs import registry
 from ..codecs.base import Codec, Track, n_frames
 from ..codecs.layout import Layout, find_layout
@@ -20,6 +23,10 @@ _MOST_TRIAL_BYTES = 4 << 20
 
 # A batch costs a call for each format in it, so a stream that comes back to a fixed codec gets the same format.
 _fixed_format = functools.lru_cache(64)(Format)
+
+
+def format_of(layout: Layout, codec: Codec) -> Format:
+    return _fixed_format(layout, codec) if codec.exact and not codec.learns else Format(layout, codec)
 
 
 class CodecChooser:
@@ -159,6 +166,7 @@ class CodecChooser:
             "track_size": self.track_size,
             "unsettled": [self._unsettled_bytes, self._unsettled_frames],
             "fallback_rate": self._fixed_rate,
+            "earlier": self._earlier and [self._earlier[0], np.frombuffer(self._earlier[1].tobytes(), np.uint8)],
         }
 
     def restore(self, state: State, layout: Layout, format_: Format | None, step: int) -> None:
@@ -168,3 +176,6 @@ class CodecChooser:
         self._credit, self.track_size = int(state["credit"]), int(state["track_size"])
         self._unsettled_bytes, self._unsettled_frames = map(int, state["unsettled"])
         self._fixed_rate = float(state["fallback_rate"])
+        if earlier := state.get("earlier"):
+            stack = checked(earlier[1], np.uint8, layout.depth * layout.frame_bytes)
+            self._earlier = int(earlier[0]), stack.view(layout.dtype).reshape(1, *layout.shape)

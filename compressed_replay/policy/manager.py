@@ -3,15 +3,17 @@
 Work that is done a little at a time is scheduled by the count of steps, never by the time of day, so runs repeat.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..storage.clip import Clip, CodedClip
-from ..storage.progress import CLOCK, UNLIMITED
+from ..storage.pages import Segment
+from ..storage.progress import CLOCK, NEXT, UNLIMITED
 from ..storage.rewriting import rewrite
-from ..storage.schema import Schema
+from ..storage.schema import END, Schema
 from ..storage.staging import Pair, Staging
 from ..storage.store import Store
 from .appender import Appender
@@ -24,6 +26,7 @@ from .settings import Settings
 if TYPE_CHECKING:
     from .lossy import LossyRecoder
 
+NO_CAPACITY = 1 << 40
 _STEPS_AN_UPDATE = 16
 _PACE = 4  # Steps recoded for each one added, while any are waiting.
 _IDLE_STEPS, _IDLE_BYTES = 128, 16 << 20  # Added until a chore that found nothing to do looks again.
@@ -39,7 +42,7 @@ class Manager:
         self._limits = limits = Limits.of(schema, n_streams, capacity, settings, self._criteria)
         self._idle_steps = min(_IDLE_STEPS, 1 + _IDLE_BYTES // max(sum(schema.coded_bytes), 1))
         self._evicts = not settings.keeps_a_window
-        window = UNLIMITED if self._evicts else capacity
+        window = UNLIMITED if self._evicts or capacity >= NO_CAPACITY else capacity
         self.store = Store(
             schema, n_streams, window, (limits.page_steps, limits.page_bytes), prioritized, settings.threads
         )
@@ -61,7 +64,7 @@ class Manager:
         self.budget = Budget(store, self.appender, self.recoders, self._capacity, settings, limits.waste_bytes)
         self.due = dict.fromkeys(_CHORES if self.recoders else ["recode"], store.clock)  # When each chore runs next.
         self._next_due = store.clock
-        self._may_be_over = False  # It stays set if an add is interrupted before the budget is checked.
+        self.may_be_over = False  # It stays set if an add is interrupted before the budget is checked.
 
     def add(self, pairs: list[Pair], streams: Array, in_turn: bool = True) -> Array:
         """Add the staged step of some streams, and return its ids.
@@ -71,7 +74,7 @@ class Manager:
         progress, count = self.store.contents.progress, len(streams)
         if not in_turn or len(progress.arrivals):
             progress.expect_uneven(count)
-        ids, was_over, self._may_be_over = np.empty(count, np.int64), self._may_be_over, self._evicts
+        ids, was_over, self.may_be_over = np.empty(count, np.int64), self.may_be_over, self._evicts
         grew = self.appender.add(pairs, self.staging, streams, ids)
         if self._evicts or progress.totals.item(CLOCK) >= self._next_due:
             self._tend(count, grew or was_over)
@@ -79,10 +82,10 @@ class Manager:
 
     def extend(self, clip: Clip | CodedClip) -> None:
         """Add a clip to a store of one stream. A coded one keeps its tracks."""
-        store, choosers, self._may_be_over = self.store, self.appender.choosers, True
+        store, choosers, self.may_be_over = self.store, self.appender.choosers, True
         if isinstance(clip, CodedClip):
             store.close()
-            store.append(clip)
+            store.append([store.segment_of(clip)], 0)
         else:
             for chooser, layout in zip(choosers, clip.layouts, strict=True) if not store.n_held else ():
                 chooser.adopt(layout)
@@ -94,6 +97,42 @@ class Manager:
                     self.add(pairs, np.zeros(1, np.int64))
         self._tend(len(clip.records), grew=True)
 
+    @property
+    def takes_segments(self) -> bool:
+        """Whether another store's will do as they are. Budgets and loss need them within limits of their own."""
+        return not (self._evicts or self.recoders) and (self.store.window == UNLIMITED or self.store.n_streams == 1)
+
+    def append_segments(self, segments: Sequence[Segment], stream: int) -> None:
+        store = self.store
+        store.close()
+        if not store.n_held:
+            for chooser, (format_, _) in zip(self.appender.choosers, segments[-1].sources, strict=True):
+                chooser.adopt(format_.layout)
+        store.append(segments, stream)
+        self._tend(sum(segment.n_steps for segment in segments), grew=True)
+
+    def unfinished(self, streams: Array) -> Array:
+        """The ids of those streams' newest steps, where they end no episode."""
+        store = self.store
+        return store.reader().unfinished((store.contents.progress.steps[NEXT, streams] - 1) * store.n_streams + streams)
+
+    def refuse_to_cut(self) -> None:
+        """Raise unless an episode can be ended without a change to its fields."""
+        if not self.store.schema.keeps_ends and self.store.window != UNLIMITED:
+            raise ValueError(
+                f"An episode has not ended by the fields {self.store.schema.end_names}, and a replay with a capacity "
+                "has no other way to keep it apart from later steps. Use one without a capacity or without end_fields."
+            )
+
+    def end_episodes(self, streams: Array) -> None:
+        """Let no sequence run from the newest step of these streams into their next."""
+        if len(ids := self.unfinished(streams)):
+            self.refuse_to_cut()
+            if self.store.schema.keeps_ends:
+                self.rewrite(ids, {END: np.ones(len(ids), bool)})
+            else:
+                self.store.skip(ids % self.store.n_streams)
+
     def is_rewritable(self, name: str) -> bool:
         """Images are not: those of pixels, and any that may be kept with loss."""
         schema = self.store.schema
@@ -103,9 +142,11 @@ class Manager:
         return not (is_lossy or (field.is_image and field.dtype == np.uint8))
 
     def rewrite(self, ids: Array, values: dict[str, Array]) -> None:
-        pages, self._may_be_over = self.store.pages, True
+        pages, self.may_be_over = self.store.pages, True
+        self.store.prepare_to_rewrite(ids)
         for name, new in values.items():
-            rewrite(self.store, name, ids, new.reshape(len(ids), *self.store.schema.fields[name].shape))
+            shape = () if name == END else self.store.schema.fields[name].shape
+            rewrite(self.store, name, ids, new.reshape(len(ids), *shape))
         if self.store.pages is not pages:
             self.budget.enforce()
 
@@ -117,7 +158,7 @@ class Manager:
         finally:
             if self._evicts and (grew or self.store.n_held > self._capacity):
                 self.budget.enforce()
-            self._may_be_over = False
+            self.may_be_over = False
 
     def _do_chores(self, clock: int, n_new: int) -> bool:
         """Each chore does one piece of work, and says in how many steps it wants to run again."""
@@ -132,11 +173,6 @@ class Manager:
                 worked |= wait is not None
         self._next_due = min(self.due.values())
         return worked
-
-    def settle(self) -> None:
-        """Close the open segments."""
-        self.store.close()
-        self.budget.enforce()
 
     def flush(self) -> None:
         """Train until every level is usable, then do all the work that is waiting."""

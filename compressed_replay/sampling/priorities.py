@@ -5,14 +5,16 @@ import weakref
 import numpy as np
 
 from ..arrays import Array, State
-from ..checks import checked, require
+from ..checks import require
 from ..storage import table
 from ..storage.progress import OLDEST
 from ..storage.reader import Reader, places_of
 from ..storage.store import Store
+from ..storage.tensors import StoredArray, StreamedArray, as_stored
 from . import sum_tree
 
 MAX_PRIORITY = 1e30
+_RESTORED_STEPS = 1 << 17  # At a time.
 
 
 def checked_priorities(priorities: Array) -> Array:
@@ -35,6 +37,7 @@ class Priorities:
         self._seen = store.contents.progress.steps.copy()
         self._sums = np.zeros((0, 1 + sum_tree.GROUP_ROWS))
         self._summed: weakref.ref[Reader] | None = None  # Whose rows the sums are of.
+        self._saved_codes: StoredArray | None = None  # They wait here until they are needed.
 
     def draw(self, lots: Array) -> tuple[Array, Array]:
         """The ids and masses of the steps at these shares, from 0 to 1, of the total mass."""
@@ -59,22 +62,47 @@ class Priorities:
             sum_tree.add_up(reader.table, self._sums)
             self._summed = weakref.ref(reader)
         sum_tree.catch_up(reader.table, reader.index, self._sums, reader.steps, self._seen, self.highest)
+        if self._saved_codes:
+            self._take_saved_codes(reader, self._saved_codes)
+            self._saved_codes = None
         return reader
 
     def state(self) -> State:
-        """To be taken when no segment is open."""
-        rows = self._caught_up().table
-        return {"codes": sum_tree.get_codes(rows, places_of(rows[:, table.COUNT])), "highest": self.highest}
-
-    def restore(self, state: State) -> None:
-        """To be called once the store is restored."""
-        self._seen = self._store.contents.progress.steps.copy()
+        """The code of each step that is held, row by row."""
         reader = self._caught_up()
-        places = places_of(reader.table[:, table.COUNT])
-        codes, self.highest = checked(state["codes"], np.uint16, len(places)), int(state["highest"])
-        in_range = sum_tree.UNIT_CODE <= self.highest <= sum_tree.MOST_CODE >= codes.max(initial=0)
-        require(in_range, "a priority is out of range")
+        ends = np.append(0, reader.counts().cumsum())
+
+        def read(start: int, stop: int) -> Array:
+            return sum_tree.get_codes(reader.table, _places_between(ends, start, stop))
+
+        return {"codes": StreamedArray(np.uint16, int(ends[-1]), read), "highest": self.highest}
+
+    def restore(self, state: State, later: bool) -> None:
+        """To be called once the store is restored.
+
+        :param later: whether the codes are read only when they are first needed.
+        """
+        self._seen = self._store.contents.progress.steps.copy()
+        self._saved_codes, self.highest = as_stored(state["codes"]), int(state["highest"])
+        codes = self._saved_codes.unchecked
+        require((codes.dtype, codes.shape) == (np.uint16, (self._store.n_held,)), "a priority is missing")
+        require(sum_tree.UNIT_CODE <= self.highest <= sum_tree.MOST_CODE, "a priority is out of range")
+        if not later:
+            self._caught_up()
+
+    def _take_saved_codes(self, reader: Reader, saved: StoredArray) -> None:
+        ends = np.append(0, reader.counts().cumsum())
         first_offsets = reader.steps[OLDEST, reader.table[:, table.STREAM]] - reader.table[:, table.FIRST_STEP]
-        in_window = places[:, 1] >= first_offsets[places[:, 0]]
-        require(np.array_equal(codes > 0, in_window), "its priorities are not those of its steps")
-        sum_tree.set_masses(reader.table, self._sums, places[in_window], sum_tree.masses_of(codes[in_window]))
+        for start in range(0, ends[-1], _RESTORED_STEPS):
+            codes = saved.bytes(2 * start, 2 * (start + _RESTORED_STEPS)).view(np.uint16)
+            require(codes.max() <= sum_tree.MOST_CODE, "a priority is out of range")
+            places = _places_between(ends, start, start + len(codes))
+            in_window = places[:, 1] >= first_offsets[places[:, 0]]
+            require(np.array_equal(codes > 0, in_window), "its priorities are not those of its steps")
+            sum_tree.set_masses(reader.table, self._sums, places[in_window], sum_tree.masses_of(codes[in_window]))
+
+
+def _places_between(ends: Array, start: int, stop: int) -> Array:
+    """Some of the places of all steps, given the position of each row's first and then their number."""
+    first, last = np.searchsorted(ends, start, "right") - 1, np.searchsorted(ends, stop)
+    return places_of(np.diff(ends[first : last + 1]), int(first))[start - ends[first] :][: stop - start]

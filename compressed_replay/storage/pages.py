@@ -52,6 +52,14 @@ class Format:
 Source = tuple[Format, Track]  # A track, and how to read it.
 
 
+class Segment(NamedTuple):
+    """A closed one, by itself."""
+
+    n_steps: int
+    records: Array  # Packed.
+    sources: list[Source]
+
+
 class Page(NamedTuple):
     """Only values that are rewritten in place, and priorities, ever change."""
 
@@ -137,6 +145,20 @@ class Page(NamedTuple):
             list({**kept, **(coded or {})}.values()),
         )
 
+    def overwritable(self) -> list[Array]:
+        """The arrays in which values may be rewritten in place."""
+        pairs = zip(self.formats, self.tracks, strict=True)
+        return [self.records, *[data for format_, data in pairs if format_.codec.overwritable]]
+
+    def copied(self) -> Page:
+        """With copies of those arrays."""
+        coded = {
+            number: (format_, (self.tracks[number].copy(), self.track_parts(number)[1]))
+            for number, format_ in enumerate(self.formats)
+            if format_.codec.overwritable
+        }
+        return self.changed((self.records.copy(), self.rows[:, table.RECORD_BYTES]), coded)
+
     def _parts(self, data: Array, column: int) -> Parts:
         addresses = self.rows[:, column]
         return data, np.diff(addresses, append=addresses[0] + len(data))
@@ -171,6 +193,17 @@ class Pages(Sequence[Page]):
 
     def __iter__(self) -> Iterator[Page]:
         return iter(self._pages)
+
+    def row_bytes(self) -> list[bytes]:
+        """The table's rows, in any number of pieces."""
+        return [page.row_bytes for page in self._pages]
+
+    def is_checked(self, part: int) -> bool:
+        """Whether all records (part 0), or all tracks of a coded field (its number plus 1), may be read."""
+        return True
+
+    def check(self, part: int, rows: Array) -> None:
+        """Make that part of some rows safe to read, or raise. Rows that are open or nowhere are passed over."""
 
     def changed(self, changes: Mapping[int, Page | None], newest: Sequence[Page] = ()) -> Pages:
         """With the pages at some positions replaced or dropped, and others after them. Only those are counted."""

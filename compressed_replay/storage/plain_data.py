@@ -41,6 +41,13 @@ def state_of(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
+def state_of_named(what: str, value: Any, advice: str = "") -> Any:
+    try:
+        return state_of(value)
+    except TypeError as error:
+        raise TypeError(f"Cannot save {what}: {error}. Remove it{advice}.") from error
+
+
 def value_from(state: Any) -> Any:
     if not isinstance(state, list):
         return state

@@ -9,7 +9,9 @@ import copy
 import numpy as np
 
 from ..arrays import Array
+from ..checks import require
 from ..kernels.jit import helper
+from .tensors import StreamedArray
 
 UNLIMITED = 1 << 62
 NEXT, OLDEST = range(2)  # Rows of ``steps``: each stream's next step, and its oldest in the window.
@@ -41,10 +43,10 @@ class Progress:
         """With no step in its window, and a clock at which stream 0 has the next turn."""
         return Progress(self.steps[NEXT], self.clock + -self.clock % self.n_streams, self.window)
 
-    def advanced(self, n_steps: int) -> Progress:
-        """A copy after more steps of the only stream."""
+    def advanced(self, n_steps: int, stream: int) -> Progress:
+        """A copy after more steps of one stream. In a limited window, that must be the only one."""
         later = copy.deepcopy(self)
-        later.steps[NEXT] += n_steps
+        later.steps[NEXT, stream] += n_steps
         later.totals[CLOCK] += n_steps
         n_gone = max(later.clock - later.totals[WINDOW_START] - self.window, 0)
         later.steps[OLDEST] += n_gone
@@ -63,6 +65,21 @@ class Progress:
         """The stream of each step, oldest first."""
         times = np.arange(self.totals[WINDOW_START], self.clock)
         return self.arrivals[times % len(self.arrivals)] if len(self.arrivals) else times % self.n_streams
+
+    def arrivals_state(self) -> StreamedArray | None:
+        """``streams_in_window``, unless the streams have advanced together."""
+        first, ring = self.totals.item(WINDOW_START), self.arrivals
+
+        def read(start: int, stop: int) -> Array:
+            piece = ring[(first + start) % len(ring) :][: stop - start]
+            return np.concatenate([piece, ring[: stop - start - len(piece)]])
+
+        return StreamedArray(ring.dtype, self.clock - first, read) if len(ring) else None
+
+    def restore_arrivals(self, streams: Array, room: int) -> None:
+        require(streams.max(initial=0) < self.n_streams, "a step is of no stream")
+        require(max(len(streams), 1) <= room <= 2 * (len(streams) + self.n_streams) + 64, "its window has no room")
+        self.arrivals = np.roll(np.pad(streams, (0, room - len(streams))), self.totals.item(WINDOW_START) % room)
 
     def window_counts(self) -> Array:
         """How many steps of each stream are in the window."""

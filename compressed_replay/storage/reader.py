@@ -1,5 +1,6 @@
 """Reading a store as it stands at one moment."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -66,7 +67,7 @@ class Reader:
         commonest = max(formats, key=pages.live_frames.__getitem__, default=None)
         self._thread_bytes = commonest.codec.thread_bytes if commonest else Codec.thread_bytes
         open_rows, self._open_arrays = (block.rows().tobytes(), block.arrays()) if block else (b"", [])
-        rows = bytearray().join([*[page.row_bytes for page in pages], open_rows])
+        rows = bytearray().join([*pages.row_bytes(), open_rows])
         self.table = np.frombuffer(rows, np.int64).reshape(-1, table.width(len(schema.coded)))
         self.n_closed = len(self.table) - (progress.n_streams if block else 0)
         keys = self.table[:, table.STREAM] << table.STEP_BITS | self.table[:, table.FIRST_STEP]
@@ -79,6 +80,24 @@ class Reader:
             self.table[self.n_closed :] = self.block.rows()
             self._open_arrays = self.block.arrays()
 
+    def counts(self) -> Array:
+        """The steps of each row, which for an open one are fewer than its room."""
+        closed = self.table[: self.n_closed, table.COUNT]
+        return np.concatenate([closed, self.block.lengths]) if self.block else closed
+
+    def _check(self, part: int, places: Array) -> None:
+        """Pages that lie in a file are checked when they are first read."""
+        if not self.pages.is_checked(part):
+            self.pages.check(part, places[:, 0])
+
+    def _check_sequences(self, ids: Array, length: int) -> None:
+        """Check the records of every row that sequences from these ids may reach."""
+        steps, streams = np.divmod(ids[ids >= 0], self.steps.shape[1])
+        keys = streams << table.STEP_BITS | steps
+        first, last = (np.searchsorted(self.index[0], each, "right") - 1 for each in (keys, keys + length - 1))
+        for later in range(int((last - first).max(initial=-1)) + 1 if len(self.table) else 0):
+            self.pages.check(0, self.index[1, np.minimum(first + later, last)])
+
     def locate(self, ids: Array) -> tuple[Array, int]:
         """The places of int64 ids, and how many of them are not held."""
         places = np.empty((len(ids), 2), np.int64)
@@ -90,9 +109,19 @@ class Reader:
         :param places: (ids, length, 2), to receive theirs.
         """
         ends, counts = _NO_COLUMNS if across_episodes else self.schema.end_columns, np.empty(len(ids), np.int64)
+        if len(ends) and not self.pages.is_checked(0):
+            self._check_sequences(ids, length)
         places = np.empty((0, length, 2), np.int64) if places is None else places
         table.follow(self.table, self.index, self.steps, self.schema.columns, ends, ids, places, counts)
         return counts
+
+    def unfinished(self, ids: Array) -> Array:
+        """Those of the ids whose steps are held, and end no episode."""
+        places = self.locate(ids)[0]
+        goes_on = places[:, 0] >= 0
+        for values in self.columns(tuple(self.schema.end_names), places).values() if len(ids) else ():
+            goes_on &= ~values.reshape(len(ids), -1).view(np.uint8).any(axis=1)
+        return ids[goes_on]
 
     def ids_at(self, positions: Array) -> Array:
         """The ids at positions in the list of the steps held, which includes any that have left the window."""
@@ -108,10 +137,11 @@ class Reader:
     @cached_property
     def page_starts(self) -> Array:
         """The first row of each page."""
-        return np.cumsum([0, *[len(page.row_bytes) for page in self.pages]]) // self.table[:1].nbytes
+        return np.cumsum([0, *[len(page.row_bytes) for page in self.pages]]) // (8 * self.table.shape[1])
 
     def columns(self, names: tuple[str, ...], places: Array) -> dict[str, Array]:
         """New arrays of these columns' values, with zeros for places that are nowhere."""
+        self._check(0, places)
         wanted, n_bytes, arrays = _plan(self.schema, names, len(places))
         out = np.zeros(n_bytes, np.uint8)
         table.gather(self.table, places, self.schema.columns, wanted, out)
@@ -119,6 +149,7 @@ class Reader:
 
     def records(self, places: Array) -> Array:
         """uint8 (n, record bytes); see ``Schema.structured``."""
+        self._check(0, places)
         columns, size = self.schema.columns, self.schema.record.itemsize
         wanted = np.stack([np.arange(len(columns)), columns[:, 0], np.full(len(columns), size)], axis=1)
         out = np.zeros((len(places), size), np.uint8)
@@ -127,6 +158,9 @@ class Reader:
 
     def requests(self, number: int, places: Array, more: Array, side: int = 1) -> Array:
         """What ``stacks`` asks of the codecs. Places that are nowhere have no request."""
+        if not (self.pages.is_checked(0) and self.pages.is_checked(1 + number)):
+            for part in 0, 1 + number:
+                self._check(part, np.concatenate([places, more]))
         link = len(self.schema.columns) - len(self.schema.coded) + number
         requests = np.empty((len(places) + len(more), tracks.REQUEST_COLUMNS), np.int64)
         return requests[
@@ -165,5 +199,9 @@ class Reader:
         if len(self._formats) == 1:
             return [(format_, requests) for format_ in self._formats.values()]
         keys = requests[:, tracks.FORMAT]
-        present = set(keys.tolist())
-        return [(self._formats[key], requests[keys == key] if len(present) > 1 else requests) for key in present]
+        if (keys == keys[:1]).all():
+            return [(self._formats[key], requests) for key in keys[:1].tolist()]
+        ordered = requests[keys.argsort(kind="stable")]
+        keys = ordered[:, tracks.FORMAT]
+        bounds = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
+        return [(self._formats[keys.item(start)], ordered[start:stop]) for start, stop in itertools.pairwise(bounds)]

@@ -1,7 +1,9 @@
 """The store: closed pages, the open block and the counts of steps. It decides nothing."""
 
+import itertools
+import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +12,12 @@ from ..arrays import Array
 from . import table
 from .block import Block, OpenTracks, priority_bytes
 from .clip import CodedClip
-from .pages import Page, Pages, Parts, joined_parts
+from .pages import Page, Pages, Parts, Segment, joined_parts
 from .progress import CLOCK, NEXT, OLDEST, Progress
 from .reader import Reader
 from .records import pack_records
 from .schema import Schema
+from .tensors import JoinedBytes
 
 
 class Contents(NamedTuple):
@@ -41,6 +44,8 @@ class Store:
     ) -> None:
         self.schema, self.n_streams, self.window = schema, n_streams, window
         self._page_limits, self.prioritized, self._max_threads = page_limits, prioritized, max_threads
+        self._lent: list[weakref.ref[JoinedBytes]] = []
+        self._has_mapped_pages = False
         self.commit(Pages(), None, Progress(np.zeros(n_streams, np.int64), 0, window))
 
     def commit(self, pages: Pages, block: Block | None, progress: Progress) -> None:
@@ -87,32 +92,71 @@ class Store:
         if block:
             self._add_pages(block.pages(*self._page_limits), progress)
 
-    def append(self, clip: CodedClip) -> None:
-        """Put a clip's tracks, as they are, after the newest step of the only stream, when no block is open."""
-        progress, lengths = self.contents.progress, np.array([len(clip.records)])
-        page = Page.of(
-            progress.clock,
-            len(clip.records),
-            np.array([[0, progress.steps[NEXT, 0], len(clip.records)]]),
-            pack_records(clip.records, np.zeros(1, np.int64), lengths, self.schema.columns),
-            blank_priorities(lengths) if self.prioritized else None,
-            [(format_, joined_parts([track])) for format_, track in clip.sources],
-        )
-        self._add_pages([page], progress.advanced(len(clip.records)))
+    def segment_of(self, clip: CodedClip) -> Segment:
+        count = len(clip.records)
+        records, _ = pack_records(clip.records, np.zeros(1, np.int64), np.array([count]), self.schema.columns)
+        return Segment(count, records, [(format_, joined_parts([track])[0]) for format_, track in clip.sources])
+
+    def append(self, segments: Sequence[Segment], stream: int) -> None:
+        """Put segments, with their own arrays, after the newest step of a stream, when no block is open."""
+        progress, pages, n_steps = self.contents.progress, [], 0
+        for count, records, sources in segments:
+            page = Page.of(
+                progress.clock + n_steps,
+                count,
+                np.array([[stream, progress.steps[NEXT, stream] + n_steps, count]]),
+                (records, np.array([len(records)])),
+                blank_priorities(np.array([count])) if self.prioritized else None,
+                [(format_, (track, np.array([len(track)]))) for format_, track in sources],
+            )
+            pages.append(page)
+            n_steps += count
+            self._has_mapped_pages |= not records.flags.writeable
+        self._add_pages(pages, progress.advanced(n_steps, stream))
+
+    def skip(self, streams: Array) -> None:
+        """Leave a gap of one step in some streams. Only a store without a window can have gaps."""
+        self.close()
+        self.contents.progress.steps[NEXT, streams] += 1
 
     def _add_pages(self, new: list[Page], progress: Progress) -> None:
         gone: dict[int, None] = {}
-        for position, page in enumerate(self.pages):
+        for position, page in enumerate(itertools.chain(self.pages, new)):
             rows = page.rows
             if (rows[:, table.FIRST_STEP] + rows[:, table.COUNT] > progress.steps[OLDEST, rows[:, table.STREAM]]).any():
                 break
             gone[position] = None
-        self.commit(self.pages.changed(gone, new), None, progress)
+        n_old = len(self.pages)
+        old_gone = {position: None for position in gone if position < n_old}
+        self.commit(self.pages.changed(old_gone, new[max(len(gone) - n_old, 0) :]), None, progress)
 
     def replace(self, changes: Mapping[int, Page | None]) -> None:
         """Put pages in the place of those at some positions, or drop these."""
         pages, block, progress = self.contents
         self.commit(pages.changed(changes), block, progress)
+
+    def lend(self, arrays: Sequence[Array]) -> JoinedBytes:
+        """Arrays of pages, for a save to write after it has let go of the lock."""
+        joined = JoinedBytes(arrays)
+        self._lent = [*(each for each in self._lent if each()), weakref.ref(joined)]
+        return joined
+
+    def prepare_to_rewrite(self, ids: Array) -> None:
+        """Let saves write the pages of these steps first, and copy those that lie in a mapped file."""
+        lent = [joined for each in self._lent if (joined := each()) and joined.write_now]
+        if not (lent or self._has_mapped_pages):
+            return
+        reader, changes = self.reader(), {}
+        rows = reader.locate(ids)[0][:, 0]
+        rows = rows[(rows >= 0) & (rows < reader.n_closed)]
+        for position in np.unique(np.searchsorted(reader.page_starts, rows, "right") - 1).tolist():
+            arrays = self.pages[position].overwritable()
+            for joined, array in itertools.product(lent, arrays):
+                joined.release(array)
+            if not all(array.flags.writeable for array in arrays):
+                changes[position] = self.pages[position].copied()
+        if changes:
+            self.replace(changes)
 
     def sizes(self) -> Counter[str]:
         """The bytes held, but for those of codecs."""

@@ -93,7 +93,7 @@ class _BlockWriter(Writer):
     def __init__(self, codec: Blocks, n_streams: int) -> None:
         super().__init__(n_streams)
         self._codec = codec
-        self._last_frames = np.empty((n_streams, codec.frame_bytes), np.uint8)
+        self._last_frames = np.zeros((n_streams, codec.frame_bytes), np.uint8)
         self._work_left = np.zeros(n_streams, np.int64)
 
     def _write(self, frames: Array, streams: Array, start: int) -> int:
@@ -112,6 +112,9 @@ class _BlockWriter(Writer):
         codec, (parts, known) = self._codec, encoder.scratch_for(self._codec.grid)
         arguments = self._last_frames, self._work_left, codec.new_canvas(), codec.grid, codec.tables, parts, known
         return encoder.append_blocks(self.tracks, frames, streams, chosen, *arguments)
+
+    def memory(self) -> list[Array]:
+        return [self._last_frames, self._work_left]
 
     def prolong_groups(self) -> None:
         self._work_left[:] = 1 << 40

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Array, State
+from ...arrays import Array, State, frozen
 from ...checks import checked, require
 from ...kernels import prefix
 from ..base import Codec, CodecFullError, DeviceDecoder, Writer
@@ -74,8 +74,7 @@ class Codebook(Codec):
         return self.learner is not None
 
     def writer(self, n_streams: int) -> _TileWriter:
-        assert self.learner is not None
-        return _TileWriter(self, self.learner, n_streams)
+        return _TileWriter(self, n_streams)
 
     def seal(self) -> None:
         self.learner = None
@@ -99,8 +98,10 @@ class Codebook(Codec):
     def _used_tape(self) -> Array:
         return self.tape[: tiles.WORD_BYTES * self.counters[encoder.N_WORDS]]
 
-    def make_room(self, lacking: int, learner: _Learner) -> None:
+    def make_room(self, lacking: int) -> None:
         """Provide what the encoder lacks. If interrupted, it is asked again."""
+        learner = self.learner
+        assert learner is not None
         wanted, n_words = int(self.counters[encoder.WANTED]), int(self.counters[encoder.N_WORDS])
         if lacking == encoder.NEEDS_TAPE:
             if wanted > encoder.MAX_WORDS:
@@ -173,25 +174,32 @@ class Codebook(Codec):
             "pitch": self.pitch,
             "n_written": self.n_written,
             "track_bytes": self.track_bytes,
-            "tape": self._used_tape(),
-            "anchors": self.anchors,
-            "tables": self.tables,
+            "tape": frozen(self._used_tape()),
+            "anchors": self.anchors if self.learner else frozen(self.anchors),
+            "tables": frozen(self.tables),
             "learner": self.learner
             and {"counters": self.counters, "capacity": len(self.tape) // tiles.WORD_BYTES, **vars(self.learner)},
         }
 
     @classmethod
-    def from_state(cls, layout: Layout, state: State) -> Self:
+    def for_reading(cls, layout: Layout, state: State) -> Self:
         frame_bytes = layout.frame_bytes
         require(0 < state["pitch"] <= frame_bytes, "a codebook's rows do not fit its frames")
         self = cls(frame_bytes, 4 * state["pitch"])
         self.n_written, self.track_bytes = int(state["n_written"]), int(state["track_bytes"])
-        self.tape = checked(state["tape"], np.uint8, None)
-        self.anchors = checked(state["anchors"], np.uint8, None, self.anchors.shape[1])
-        self.tables = checked(state["tables"], np.uint16, None, *self.tables.shape[1:])
+        self.tape = checked(state["tape"], np.uint8, None, copy=False)
+        self.anchors = checked(state["anchors"], np.uint8, None, self.anchors.shape[1], copy=False)
+        self.tables = checked(state["tables"], np.uint16, None, *self.tables.shape[1:], copy=False)
         n_words = len(self.tape) // tiles.WORD_BYTES
         require(0 < n_words <= encoder.MAX_WORDS and len(self.anchors), "a codebook has an impossible size")
-        self.learner = None
+        self.learner, self.counters[encoder.N_WORDS] = None, n_words
+        return self
+
+    @classmethod
+    def from_state(cls, layout: Layout, state: State) -> Self:
+        self = cls.for_reading(layout, state)
+        self.tape, self.anchors, self.tables = self.tape.copy(), self.anchors.copy(), self.tables.copy()
+        n_words = self.counters[encoder.N_WORDS]
         if saved := state["learner"]:
             self.counters = counters = checked(saved["counters"], np.int64, encoder.N_COUNTERS)
             self.learner = learner = _Learner(
@@ -206,21 +214,21 @@ class Codebook(Codec):
             sound = sound and len(learner.index) and len(learner.meetings) and (learner.codes & 255).max() <= 22
             require(sound, "a codebook's counters do not fit its arrays")
             self._resize_tape(saved["capacity"])
-        self.counters[encoder.N_WORDS] = n_words
         return self
 
 
 class _TileWriter(Writer):
-    def __init__(self, codebook: Codebook, learner: _Learner, n_streams: int) -> None:
+    def __init__(self, codebook: Codebook, n_streams: int) -> None:
         super().__init__(n_streams)
-        self._codebook, self._learner = codebook, learner
+        self._codebook = codebook
         self._canvases = np.zeros((n_streams, codebook.anchors.shape[1]), np.uint8)
         self._cursors = np.zeros((n_streams, encoder.N_CURSOR), np.int64)
         self._scratch_shape = 5, codebook.anchors.shape[1] // 8 + 1
         self._lacking = encoder.DONE
 
     def _write(self, frames: Array, streams: Array, start: int) -> int:
-        book, learner = self._codebook, self._learner
+        book, learner = self._codebook, self._codebook.learner
+        assert learner is not None
         done, self._lacking = encoder.append_tiles(
             self.tracks,
             frames,
@@ -245,7 +253,14 @@ class _TileWriter(Writer):
         if self._lacking == encoder.NEEDS_TRACK:
             super()._make_room(int(self._codebook.counters[encoder.WANTED]))
         else:
-            self._codebook.make_room(self._lacking, self._learner)
+            self._codebook.make_room(self._lacking)
+
+    def memory(self) -> list[Array]:
+        return [self._canvases, self._cursors]
+
+    def check(self) -> None:
+        pointers = self._cursors[:, [encoder.LAST_END, encoder.NEWEST]]
+        require(0 <= pointers.min() <= pointers.max() <= encoder.MAX_WORDS, "a cursor lies outside the tape")
 
     def prolong_groups(self) -> None:
         self._cursors[:, encoder.WORK_LEFT] = 1 << 40
