@@ -15,6 +15,10 @@ Space = spaces.Space[Any]
 def space_state(space: Space) -> State:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "entries": [[key, space_state(entry)] for key, entry in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "entries": [[key, space_state(entry)] for key, entry in enumerate(space)]}
+    if isinstance(space, spaces.Text):
+        return {"type": "Text", "lengths": [space.min_length, space.max_length], "charset": space.characters}
     if isinstance(space, spaces.Box):
         bounds = {"low": _compact(space.low), "high": _compact(space.high)}
         return {"type": "Box", "shape": list(space.shape), **bounds}
@@ -36,7 +40,7 @@ def with_spaces(arguments: State) -> State:
 
 
 def _bound_bytes(state: State) -> int:
-    if state["type"] == "Dict":
+    if state["type"] in ("Dict", "Tuple"):
         return sum(_bound_bytes(entry) for _, entry in state["entries"])
     return abs(math.prod(map(int, state["shape"]))) * state["low"].itemsize if state["type"] == "Box" else 0
 
@@ -45,6 +49,10 @@ def _space_from(state: State) -> Space:
     match state["type"]:
         case "Dict":
             return spaces.Dict([(_key_from(key), _space_from(entry)) for key, entry in state["entries"]])
+        case "Tuple":
+            return spaces.Tuple([_space_from(entry) for _, entry in state["entries"]])
+        case "Text":
+            return spaces.Text(state["lengths"][1], min_length=state["lengths"][0], charset=state["charset"])
         case "Box":
             low, high = (np.broadcast_to(state[bound], state["shape"]).copy() for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=low.dtype.type)
