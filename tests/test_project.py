@@ -47,7 +47,9 @@ def imports_of(source):
 
 def rank(name):
     package, module, *_ = [*name.split("."), ""]
-    layer = {"__init__": "sb3", "atari": "sb3", "__main__": "cli"}.get(module, module if module in LAYERS else "core")
+    layer = {"__init__": "sb3", "atari": "sb3", "datasets": "sb3", "__main__": "cli"}.get(
+        module, module if module in LAYERS else "core"
+    )
     return PACKAGES.index(package), LAYERS.index(layer) * (package == PACKAGES[0])
 
 
