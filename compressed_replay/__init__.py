@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .checks import DamagedError
+    from .datasets.recorder import Recorder, VectorRecorder
     from .progressive import ProgressiveCodec
     from .replay import Replay
     from .sb3.buffer import CompressedReplayBuffer
@@ -24,8 +25,10 @@ _MODULES = {
     "PrioritizedReplayBuffer": "sb3.prioritized",
     "PrioritizedSamples": "sb3.prioritized",
     "ProgressiveCodec": "progressive",
+    "Recorder": "datasets.recorder",
     "Replay": "replay",
     "StreamMemory": "stream_memory",
+    "VectorRecorder": "datasets.recorder",
 }
 
 __all__ = [
@@ -37,8 +40,10 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "PrioritizedSamples",
     "ProgressiveCodec",
+    "Recorder",
     "Replay",
     "StreamMemory",
+    "VectorRecorder",
 ]
 
 

@@ -436,6 +436,10 @@ class Replay(Saveable):
         return dict(self._manager.store.schema.fields) if self._manager else {}
 
     @property
+    def end_fields(self) -> list[str] | None:
+        return None if self._end_fields is None else list(self._end_fields)
+
+    @property
     def n_added(self) -> int:
         """The steps added so far, those that have gone included."""
         return self._manager.store.clock if self._manager else 0

@@ -10,7 +10,7 @@ import tyro
 from gymnasium import wrappers
 from torch import nn
 
-from compressed_replay import CompressedReplayBuffer
+from compressed_replay import Replay
 from compressed_replay.atari import make_env
 
 GAMMA, TARGET_EVERY = 0.99, 1000
@@ -21,9 +21,7 @@ def make_envs(game: str, n_envs: int, time_limit: int) -> gymnasium.vector.Vecto
         env = wrappers.TimeLimit(wrappers.AtariPreprocessing(make_env(game)), time_limit)
         return wrappers.FrameStackObservation(wrappers.RecordEpisodeStatistics(env), 4)
 
-    # By default an env resets in a step of its own, which is no transition and must not be stored. The
-    # buffer takes a step of every env at once, so have them reset within the step that ends an episode.
-    return gymnasium.vector.SyncVectorEnv([make] * n_envs, autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP)
+    return gymnasium.vector.SyncVectorEnv([make] * n_envs)
 
 
 def make_network(n_actions: int) -> nn.Module:
@@ -35,47 +33,45 @@ def make_network(n_actions: int) -> nn.Module:
 
 def main(
     game: str = "Pong", steps: int = 1_000_000, n_envs: int = 4, time_limit: int = 27_000, seed: int = 0
-) -> CompressedReplayBuffer:
-    np.random.seed(seed)  # The buffer samples with numpy's global generator.
+) -> Replay:
+    rng, device = np.random.default_rng(seed), "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
     envs = make_envs(game, n_envs, time_limit)
-    observation_space: Any = envs.single_observation_space
     action_space: Any = envs.single_action_space
-    buffer = CompressedReplayBuffer(1_000_000, observation_space, action_space, n_envs=n_envs)
-    network = make_network(int(action_space.n)).to(buffer.device)
+    replay = Replay(1_000_000, n_envs, device=device, seed=seed)
+    network = make_network(int(action_space.n)).to(device)
     target, optimizer = copy.deepcopy(network), torch.optim.Adam(network.parameters(), lr=1e-4)
 
     obs, _ = envs.reset(seed=seed)
+    playing = np.ones(n_envs, bool)
     for step in range(0, steps, n_envs):
         with torch.no_grad():
-            greedy = network(torch.as_tensor(obs, device=buffer.device) / 255).argmax(1).cpu().numpy()
-        explores = np.random.random(n_envs) < np.interp(step, (0, steps / 10), (1, 0.01))
-        actions = np.where(explores, np.random.randint(action_space.n, size=n_envs), greedy)
-        following, rewards, terminated, truncated, info = envs.step(actions)
+            greedy = network(torch.as_tensor(obs, device=device) / 255).argmax(1).cpu().numpy()
+        explores = rng.random(n_envs) < np.interp(step, (0, steps / 10), (1, 0.01))
+        actions = np.where(explores, rng.integers(action_space.n, size=n_envs), greedy)
+        next_obs, rewards, terminated, truncated, info = envs.step(actions)
 
-        # Where an episode ended, `following` already starts the next one.
-        next_obs, ended = following.copy(), terminated | truncated
-        for env in np.flatnonzero(ended):
-            next_obs[env] = info["final_obs"][env]
-            print(f"step {step:,}: return {info['final_info']['episode']['r'][env]:g}, {buffer.nbytes / 1e6:.1f} MB")
-        # A time limit is not the end of the game: marked so, it is sampled with a `done` of 0.
-        infos = [{"TimeLimit.truncated": cut} for cut in truncated & ~terminated]
-        buffer.add(obs, next_obs, actions, np.sign(rewards), ended, infos)
-        obs = following
+        fields = {"obs": obs, "next_obs": next_obs, "action": actions, "terminated": terminated}
+        fields["reward"], ends = np.sign(rewards).astype(np.float32), terminated | truncated
+        replay.add({name: values[playing] for name, values in fields.items()}, ends[playing], streams=playing)
+        # An env spends the step after its episode's end on a reset, which is no transition.
+        obs, playing = next_obs, ~ends
+        for env in np.flatnonzero(ends):
+            print(f"step {step:,}: return {info['episode']['r'][env]:g}, {replay.nbytes / 1e6:.1f} MB")
 
         if step >= steps // 20:
-            batch: Any = buffer.sample(32)
-            with torch.no_grad():
-                best = target(batch.next_observations / 255).amax(1, keepdim=True)
-            values = network(batch.observations / 255).gather(1, batch.actions)
+            batch = replay.sample(32)
+            with torch.no_grad():  # A time limit is not the end of the game, so only `terminated` stops the return.
+                best = target(batch["next_obs"] / 255).amax(1) * ~batch["terminated"]
+            values = network(batch["obs"] / 255).gather(1, batch["action"][:, None])[:, 0]
             optimizer.zero_grad()
-            nn.functional.smooth_l1_loss(values, batch.rewards + GAMMA * (1 - batch.dones) * best).backward()
+            nn.functional.smooth_l1_loss(values, batch["reward"] + GAMMA * best).backward()
             optimizer.step()
         if step % TARGET_EVERY < n_envs:
             target.load_state_dict(network.state_dict())
     envs.close()
-    print(buffer.stats())
-    return buffer
+    print(replay.stats())
+    return replay
 
 
 if __name__ == "__main__":

@@ -116,6 +116,17 @@ def test_received_clips_of_format_2(format_2):
     assert_identical(ours.next_observations[:20], np.load(format_2 / "received.npy"))
 
 
+def test_old_files_can_be_mapped(format_2, tmp_path):
+    (tmp_path / "1").write_bytes(unpacked("format_1.b64"))
+    (tmp_path / "3").write_bytes(unpacked("format_3.b64"))
+    paths = [tmp_path / "1", format_2 / "mixed", format_2 / "received", format_2 / "memory", tmp_path / "3"]
+    for path, cls in zip(paths, [*[CompressedReplayBuffer] * 3, StreamMemory, Replay], strict=True):
+        whole, mapped = (getattr(each := cls.load(path, "cpu", mmap=mmap), "replay", each) for mmap in (False, True))
+        assert_identical(mapped.get(mapped.ids()), whole.get(whole.ids()))
+    with pytest.raises(ValueError, match="only its own class opens it"):
+        Replay.load(format_2 / "mixed")
+
+
 def test_the_bytes_of_a_sparse_track_of_format_2():
     codec, frames = Sparse(12, word_bytes=4), np.uint32([[1, 2, 3], [1, 7, 3], [9, 2, 8]]).view(np.uint8)
     header = struct.pack("<4q", 128, 3, 1, 8 * 88)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..checks import real_number, whole_number
 from ..remote import make_credentials
-from . import inspection, random_play, sheets
+from . import conversion, inspection, random_play, sheets
 from .projection import Projection, Projector
 
 Count = Annotated[float, tyro.conf.arg(metavar="N")]  # A float, so that 1e6 will do.
@@ -100,6 +100,25 @@ def inspect(
         print("It holds no images, so there is no sheet.")
 
 
+def convert(
+    source: Annotated[Path, tyro.conf.arg(metavar="SOURCE")],
+    target: Annotated[Path, tyro.conf.arg(metavar="TARGET")],
+    /,
+    skip_infos: bool = False,
+    distortion: str | None = None,
+) -> None:
+    """Convert a folder of Minari or Dopamine to a replay's file, or such a file to a folder of Minari.
+
+    Args:
+        source: A Minari data set, a folder of Dopamine's checkpoints, or a file written by save().
+        target: The new file, or for Minari the new folder, with a name such as pong-v0. It must not exist.
+        skip_infos: Leave out the infos of a Minari data set that is read.
+        distortion: The import path of the file's distortion function, if it has one and you trust it.
+    """
+    n_steps = conversion.convert(source.expanduser(), target.expanduser(), not skip_infos, distortion)
+    print(f"Wrote {n_steps:,} steps to {target}")
+
+
 def credentials(folder: Path, /) -> None:
     """Make the files with which a learner and its actors on other machines know each other.
 
@@ -111,12 +130,17 @@ def credentials(folder: Path, /) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    commands: dict[str, Any] = {"estimate": estimate, "inspect": inspect, "credentials": credentials}
+    commands: dict[str, Any] = {
+        "estimate": estimate,
+        "inspect": inspect,
+        "convert": convert,
+        "credentials": credentials,
+    }
     try:
         tyro.extras.subcommand_cli_from_dict(
             commands,
             prog="compressed-replay",
-            description="Estimate a replay buffer's memory, look inside a saved one, or make credentials for actors.",
+            description="Estimate a buffer's memory, inspect or convert a saved one, or make credentials for actors.",
             args=arguments,
             config=(tyro.conf.FlagCreatePairsOff,),
         )

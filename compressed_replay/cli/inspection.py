@@ -24,11 +24,11 @@ _MOST_LISTED = 20  # Distinct values of a field.
 _MOST_SUMMARISED_BYTES = 512  # Of one step's value.
 
 
-def load(path: Path, distortion: str | None) -> Saved:
+def load(path: Path, distortion: str | None, mmap: bool = False) -> Saved:
     kind = files.mapped(path)["metadata"].get("kind")
     if kind not in _KINDS:
         raise ValueError(f"{path} is not a saved buffer or stream memory: it holds {kind or 'something else'}.")
-    return _KINDS[kind].load(path, "cpu", distortion)
+    return _KINDS[kind].load(path, "cpu", distortion, mmap=mmap)
 
 
 def size_text(nbytes: float) -> str:
