@@ -42,14 +42,19 @@ def test_rl_zoo_by_yaml_alone(tmp_path):
 
 
 def test_the_torch_loop_stores_the_ends_of_episodes():
-    buffer = run("torch_loop.py", "--steps 200 --time-limit 20")
-    obs, next_obs = buffer.observations[:50], buffer.next_observations[:50]
-    ends = np.broadcast_to(np.arange(50)[:, None] % 20 == 19, (50, 4))
-    assert buffer.size() == 50
-    np.testing.assert_array_equal(buffer.timeouts[:50], ends)
-    np.testing.assert_array_equal(next_obs[:, :, :-1], obs[:, :, 1:])  # No transition crosses a reset,
-    np.testing.assert_array_equal((next_obs[:-1] != obs[1:]).any(axis=(2, 3, 4)), ends[:-1])  # and none is missing.
-    assert not buffer.sample(200).dones.any()
+    replay = run("torch_loop.py", "--steps 200 --time-limit 20")
+    episodes = [replay.get(ids, as_numpy=True) for ids in replay.episodes()]
+    assert [len(episode["id"]) for episode in episodes] == [20] * 8 + [8] * 4  # Each env spent two steps on resets.
+    for episode in episodes:
+        obs, next_obs = episode["obs"], episode["next_obs"]
+        np.testing.assert_array_equal(next_obs[:, :-1], obs[:, 1:])  # No transition crosses a reset,
+        np.testing.assert_array_equal(next_obs[:-1], obs[1:])  # and none is missing.
+        assert not episode["terminated"].any()
+
+
+def test_cloning_learns_from_a_recorded_file(tmp_path):
+    before, after = run("behaviour_cloning.py", f"--file {tmp_path / 'demos'} --steps 400 --epochs 12 --workers 0")
+    assert before < 0.6 and after > 0.8
 
 
 def test_the_world_model_learns_from_sequences():
