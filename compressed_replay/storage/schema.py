@@ -95,11 +95,6 @@ class Schema:
             raise ValueError(f"end_fields names {missing[0]!r}, but the small fields are {self.column_fields}.")
         self.end_columns = np.array([self.column_numbers[name] for name in self.end_names], np.int64)
 
-    @property
-    def keeps_ends(self) -> bool:
-        """Whether it has a column for ``ends``."""
-        return END in self.end_names
-
     def coded_number(self, name: str) -> int:
         """Of a coded field or its twin."""
         return self.coded.index(name if name in self.coded else name.removeprefix(NEXT))
@@ -107,3 +102,8 @@ class Schema:
     def structured(self, records: Array) -> Array:
         """A view of uint8 (n, record bytes) that is indexed by column name."""
         return np.frombuffer(records, self.record)
+
+    @property
+    def keeps_ends(self) -> bool:
+        """Whether it has a column for ``ends``."""
+        return END in self.end_names
