@@ -1,17 +1,19 @@
 """``Replay``: the core that every other interface is built on. ``docs/replay.md`` is its manual."""
 
+import copy
+import functools
 import inspect
-import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import merging, restoring, snapshot
+from . import restoring, snapshot
 from .arrays import Array, State, as_numpy
 from .checks import real_number, refuse_unknown, whole_number, wrapped
 from .codecs.layout import Layout
 from .locks import new_lock
+from .merging import Merger
 from .policy.manager import NO_CAPACITY, Manager
 from .policy.settings import FIXED_OPTIONS, Settings
 from .sampling import starts
@@ -32,7 +34,6 @@ from .storage.tensors import copied
 
 MAX_STREAMS = 1 << 20
 _MAX_BATCH_STEPS = 1 << 28
-_COPIED_BYTES = 4 << 20  # Of steps that are decoded at a time, to be added to another replay.
 _OWN_PARTS = "replay", "fields", "declared", "rng", "options", "metadata", "store", "priorities"  # Of a saved state.
 
 
@@ -182,50 +183,16 @@ class Replay(Saveable):
         with first, second:
             if len(other) == 0:
                 return
-            source = other._started.store
             # Without a capacity it can part episodes by gaps, and so keep the other's way of ending them.
             inherits = self._manager is None and self._end_fields is None and self._capacity >= NO_CAPACITY
             end_fields = other._end_fields if inherits else self._end_fields
             manager = self._manager or self._new_manager(other.fields, end_fields)
-            merging.check_fit(manager.store.schema, source.schema)
-            runs = merging.runs_of(source)
-            last_ids = np.array([run[-1].last_id(other.n_streams) for run in runs])
-            streams = np.unique(last_ids % other.n_streams % self._n_streams)
-            if len(source.reader().unfinished(last_ids)) or len(manager.unfinished(streams)):
-                manager.refuse_to_cut()
-
+            read = functools.partial(other.get, as_numpy=True)
+            merger = Merger(manager, other._started.store, read, is_mapped=other.mapped_file is not None)
             if self._manager is None:
-                self._end_fields, self.metadata = end_fields, copied(other.metadata) | self.metadata
+                self._end_fields, self.metadata = end_fields, copy.deepcopy(other.metadata) | self.metadata
                 self._adopt(manager)
-            manager.end_episodes(streams)
-            copier = merging.Copier(is_mapped=other.mapped_file is not None)
-            for run in runs:
-                self._add_run(other, run, copier)
-
-    def _add_run(self, other: Replay, run: list[merging.Piece], copier: merging.Copier) -> None:
-        manager, stream = self._started, run[0].stream % self._n_streams
-        as_they_are = manager.takes_segments and merging.are_alike(manager.store.schema, other._started.store.schema)
-        for are_whole, pieces in itertools.groupby(run, lambda piece: as_they_are and piece.segment is not None):
-            if are_whole:
-                manager.append_segments([copier.copy(piece.segment) for piece in pieces if piece.segment], stream)
-            else:
-                for piece in pieces:
-                    self._add_decoded(other, piece.ids(other.n_streams), stream)
-        manager.end_episodes(np.array([stream]))
-
-    def _add_decoded(self, other: Replay, ids: Array, stream: int) -> None:
-        schema, reader = self._started.store.schema, other._started.store.reader()
-        size = max(_COPIED_BYTES // max(sum(field.nbytes for field in schema.fields.values()), 1), 1)
-        for start in range(0, len(ids), size):
-            batch = other.get(ids[start : start + size], as_numpy=True)
-            ends = ~np.isin(batch["id"], reader.unfinished(batch["id"]))
-            for name in schema.bfloat16_names:
-                import torch
-
-                batch[name] = torch.from_numpy(batch[name]).bfloat16()
-            for i in range(len(ends)):
-                step = {name: batch[name][i : i + 1] for name in schema.fields}
-                self.add(step, ends[i : i + 1] if schema.keeps_ends else None, [stream])
+            merger.merge()
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Overwrite fields that are not images, or set ``priority``. Steps that have gone since are passed over.

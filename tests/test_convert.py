@@ -138,11 +138,11 @@ def test_mistakes_are_named_and_leave_nothing():
 class Ring:
     """Keeps and writes rows as Dopamine does, and lists each true transition."""
 
-    def __init__(self, capacity, depth, side=6, logs=False, time_limits=False):
+    def __init__(self, capacity, depth, shape=(6, 6), logs=False, time_limits=False):
         self.capacity, self.depth, self.logs, self.time_limits = capacity, depth, logs, time_limits
         self.rng, self.count, self.n_saved, self.transitions = np.random.default_rng(0), 0, 0, []
         self.store = {
-            "observation": np.full((capacity, side, side), 9, np.uint8),
+            "observation": np.full((capacity, *shape), 9, np.uint8),
             "action": np.ones(capacity, np.int32),
         }
         self.store |= {"reward": np.ones(capacity, np.float32), "terminal": np.ones(capacity, np.uint8)}
@@ -241,7 +241,7 @@ def test_a_damaged_checkpoint_is_refused(fault):
 def test_converting_takes_less_memory_than_the_data(monkeypatch):
     monkeypatch.setattr(writing, "PART_BYTES", 1 << 20)
     monkeypatch.setattr("compressed_replay.datasets.dopamine._READ_BYTES", 1 << 18)
-    ring = Ring(400, 4, side=192)
+    ring = Ring(400, 4, shape=(32768,))
     for _ in range(20):
         ring.play(16, terminal=True)
     ring.save(ring.count)

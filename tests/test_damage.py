@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedReplayBuffer, StreamMemory
+from compressed_replay import CompressedReplayBuffer, DamagedError, PrioritizedReplayBuffer, Replay, StreamMemory
 from compressed_replay.codecs.base import check_track
 from compressed_replay.codecs.chunks import Chunks
 from compressed_replay.codecs.sparse import Sparse
 from compressed_replay.storage import files
 
 from .streams import ACTIONS, assert_same, atari, fill, synthetic, twins
+from .test_saving import steps_for_every_codec, use_every_codec
 
 
 @pytest.mark.parametrize("keep", [0, 5, 100, 0.5, -1])
@@ -45,6 +46,16 @@ def test_newer_file(saved):
         CompressedReplayBuffer.load(saved)
 
 
+def forged(state, rng):
+    """With four wrong bytes in one array, and checksums to match."""
+    arrays = dict(state["arrays"])
+    name = rng.choice([name for name, array in arrays.items() if array.size and name != "checksums"])
+    arrays[name] = arrays[name].copy()
+    flat = arrays[name].reshape(-1).view(np.uint8)
+    flat[rng.integers(min(len(flat), rng.choice([64, 4096, 1 << 30])), size=4)] = rng.integers(256, size=4)
+    return files.signed(state["metadata"]["kind"], files.FORMAT_VERSION, state["metadata"]["header"], arrays)
+
+
 def test_nonsense_with_a_good_checksum_stays_within_memory(tmp_path):
     """Bounds checks are on, so a kernel that trusted a file would raise IndexError here."""
     ours, _ = twins(300)
@@ -53,20 +64,36 @@ def test_nonsense_with_a_good_checksum_stays_within_memory(tmp_path):
     fill(atari("Pong", 100), ours)
     state, rng, refused = ours.__getstate__(), np.random.default_rng(0), 0
     for _ in range(300):
-        arrays = dict(state["arrays"])
-        name = rng.choice([name for name, array in arrays.items() if array.size and name != "checksums"])
-        arrays[name] = arrays[name].copy()
-        flat = arrays[name].reshape(-1).view(np.uint8)
-        flat[rng.integers(min(len(flat), rng.choice([64, 4096, 1 << 30])), size=4)] = rng.integers(256, size=4)
-        forged = files.signed(ours.KIND, files.FORMAT_VERSION, state["metadata"]["header"], arrays)
         loaded = CompressedReplayBuffer.__new__(CompressedReplayBuffer)
         try:
-            loaded.__setstate__(state | forged)
+            loaded.__setstate__(state | forged(state, rng))
             loaded.sample(64)
             fill(atari("MsPacman", 3), loaded)
         except DamagedError:
             refused += 1
     assert refused > 30
+
+
+def test_so_does_nonsense_in_open_segments_and_in_a_mapped_file(tmp_path):
+    replay, steps, rng, refused = Replay(200, 2), list(steps_for_every_codec(61)), np.random.default_rng(0), 0
+    for t, arguments in enumerate(steps[:51]):
+        replay.add(*arguments)
+        if t == 9:
+            use_every_codec(replay)
+    kinds = [field.format.codec.kind for field in replay._manager.store.contents.block.fields]
+    assert kinds == ["tiles", "blocks", "sparse", "chunks"]
+    state = replay.__getstate__()
+    for turn in range(120):
+        files.write(tmp_path / "saved", forged(state, rng))
+        try:
+            loaded = Replay.load(tmp_path / "saved", mmap=turn % 2 == 0)
+            loaded.sample(20, length=3)
+            for arguments in steps[51:] if turn % 2 else ():
+                loaded.add(*arguments)
+            loaded.flush()
+        except DamagedError:
+            refused += 1
+    assert refused > 10
 
 
 def places_in(node):

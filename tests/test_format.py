@@ -138,10 +138,14 @@ def test_the_bytes_of_a_sparse_track_of_format_2():
     assert_identical(codec.decode(track, 0, 3), frames)
 
 
-def test_a_replay_of_format_3_with_blocks_opens_whole_and_goes_on(tmp_path):
-    (tmp_path / "saved").write_bytes(unpacked("format_3.b64"))
-    replay = Replay.load(tmp_path / "saved")
-    assert [format_.codec.kind for format_ in replay.pages[-1].formats] == ["blocks"] * 3 + ["tiles"]
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_replay_with_blocks_opens_whole_and_goes_on(version, tmp_path):
+    (tmp_path / "saved").write_bytes(unpacked(f"format_{version}.b64"))
+    replay, closed = Replay.load(tmp_path / "saved"), Replay.load(tmp_path / "saved")
+    assert replay.pages.n_steps == {3: 14, 4: 7}[version]  # The rest are open.
+    if version == 4:
+        closed.flush()
+    assert [format_.codec.kind for format_ in closed.pages[-1].formats] == ["blocks"] * 3 + ["tiles"]
     assert [ids.tolist() for ids in replay.episodes()] == [[0, 2, 4, 6, 8], [1, 3, 5], [7, 9, 11], [10, 12, 14]]
     assert (replay.sample(22)["id"] == 14).sum() == 9  # The priorities add up to 22.
     for arguments in format_3_steps(8, 12):

@@ -11,6 +11,9 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from compressed_replay import CompressedReplayBuffer, Replay
+from compressed_replay.codecs.blocks.codec import Blocks
+from compressed_replay.codecs.chunks import Chunks
+from compressed_replay.codecs.sparse import Sparse
 from compressed_replay.storage import tensors
 
 from .streams import ACTIONS, ATARI, assert_identical, assert_same, atari, fill, scene, twins
@@ -49,6 +52,14 @@ def steps_for_every_codec(count):
         yield {name: values[chosen] for name, values in step.items()}, done[chosen], chosen
 
 
+def use_every_codec(replay):
+    """From the next of those steps on. Left alone, it would take thousands of steps to reach them all."""
+    _, scenes, vectors, patterns = replay._manager.appender.choosers
+    scenes.retire(Blocks(scenes.layout, decorrelated=True))
+    vectors.retire(Sparse(vectors.layout.frame_bytes, 8))
+    patterns.retire(Chunks(patterns.layout.frame_bytes, differenced=True))
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -60,10 +71,12 @@ def steps_for_every_codec(count):
 )
 def test_saving_changes_nothing_and_a_chain_of_loaded_twins_ends_in_the_same_state(options, tmp_path):
     untouched, saved, twin = (Replay(n_streams=2, **options) for _ in range(3))
-    for t, arguments in enumerate(steps_for_every_codec(250 if "aqm" in options else 700)):
+    for t, arguments in enumerate(steps_for_every_codec(250 if "aqm" in options else 550)):
         for replay in untouched, saved, twin:
             replay.add(*arguments)
-        if t < 3 or t % 61 == 0:
+            if t == 100:
+                use_every_codec(replay)
+        if t < 3 or t % 53 == 0:
             saved.save(tmp_path / "saved")
             copy.deepcopy(saved)
             twin.save(tmp_path / "twin")

@@ -118,15 +118,21 @@ class VectorRecorder(VectorWrapper):  # type: ignore[type-arg, unused-ignore]
     def step(self, actions: Any) -> Any:
         space, taken = self.single_observation_space, flattened("action", self.single_action_space, actions)
         obs, reward, terminated, truncated, info = result = self.env.step(actions)
-        final_obs = flattened("obs", space, obs) if self._resets_at_once else None
-        for env in np.flatnonzero(as_numpy(terminated) | as_numpy(truncated)) if final_obs else ():
-            assert final_obs
-            for name, values in flattened("obs", space, _final_obs(info, env)).items():
-                if values.shape != final_obs[name].shape[1:]:
-                    raise ValueError("info['final_obs'] is unlike the observations. Wrap each env, not the vector env.")
-                final_obs[name][env] = values
+        final_obs = None
+        if self._resets_at_once:
+            final_obs = self._final_observations(obs, as_numpy(terminated) | as_numpy(truncated), info)
         self._recording.add(taken, [reward, terminated, truncated], flattened("obs", space, obs), final_obs)
         return result
+
+    def _final_observations(self, obs: Any, ends: Array, info: Any) -> Fields:
+        """The observations, with each ended episode's last in the place of the next one's first."""
+        fields = flattened("obs", self.single_observation_space, obs)
+        for env in np.flatnonzero(ends).tolist():
+            for name, values in flattened("obs", self.single_observation_space, _final_obs(info, env)).items():
+                if values.shape != fields[name].shape[1:]:
+                    raise ValueError("info['final_obs'] is unlike the observations. Wrap each env, not the vector env.")
+                fields[name][env] = values
+        return fields
 
 
 def _final_obs(info: Any, env: int) -> Any:

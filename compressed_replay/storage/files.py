@@ -126,7 +126,7 @@ def streaming(path: StrPath) -> Iterator[Callable[[str, State], None]]:
 
     That call writes what may change. The rest is written when the block ends.
     """
-    writers = []
+    writers: list[FileWriter] = []
 
     def begin(kind: str, state: State) -> None:
         header, arrays = _split(state)

@@ -1,4 +1,7 @@
-"""How ``format_3.b64`` was made with release 0.4.0: ``write_format_3``, then xz and base64."""
+"""How ``format_3.b64`` and ``format_4.b64`` were made: ``write``, then xz and base64.
+
+The first is from before a save kept the open segments.
+"""
 
 from compressed_replay import Replay
 from compressed_replay.codecs.blocks.codec import Blocks
@@ -6,7 +9,7 @@ from compressed_replay.codecs.blocks.codec import Blocks
 from .steps import format_3_steps
 
 
-def write_format_3(path):
+def write(path):
     replay = Replay(100, 2, alpha=1, epsilon=0, seed=5)
     for number, (step, ends, streams) in enumerate(format_3_steps(0, 8)):
         ids = replay.add(step, ends, streams)
