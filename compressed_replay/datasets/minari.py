@@ -73,9 +73,8 @@ class MinariReader:
                 yield {name: values[i : i + 1] for name, values in fields.items()}, i == count - 1
             first_step += count
         # As one array, so that the time to open the file does not grow with its episodes.
-        text = json.dumps(
-            plain_data.state_of_named("the episodes' metadata", notes), default=lambda data: data.tolist()
-        )
+        state = plain_data.state_of_named("the episodes' metadata", notes)
+        text = json.dumps(state, default=lambda data: {"hex": data.tobytes().hex()})
         self._own["episodes"] = np.frombuffer(text.encode(), np.uint8)
 
     def _fields_of(self, number: int, episode: State) -> dict[str, Array]:
@@ -177,7 +176,8 @@ class _Exporter:
         self._chained = [name for name in (*self._obs_names, *self._infos) if NEXT + name in replay.fields]
         self._saved_notes = {}
         if "episodes" in own:
-            self._saved_notes = plain_data.value_from(json.loads(own["episodes"].tobytes()))
+            state = json.loads(own["episodes"].tobytes(), object_hook=lambda node: bytes.fromhex(node["hex"]))
+            self._saved_notes = plain_data.value_from(state)
         self.notes: list[State] = []  # The metadata of each episode.
 
     def parts(self, advance: Callable[[int], Any]) -> Iterator[State]:

@@ -54,7 +54,7 @@ def value_from(state: Any) -> Any:
     kind, content = state
     if kind == "array":
         dtype, shape, data = content
-        return np.frombuffer(np.asarray(data, np.uint8), dtype_from(dtype)).reshape(shape).copy()
+        return np.frombuffer(data, dtype_from(dtype)).reshape(shape).copy()
     if kind == "scalar":
         return value_from(content)[()]
     if kind == "tensor":
