@@ -1,6 +1,7 @@
 import tyro
 
 from .continual import continual
+from .dataset import dataset
 from .deadlines import deadlines
 from .estimates import estimates
 from .interfaces import interfaces
@@ -23,7 +24,7 @@ from .wire import intake, weight_bytes, wire
 
 if __name__ == "__main__":
     commands = (
-        *(peers, million, wide, rendered, scale, startup, soak, prioritized, interfaces, estimates),
+        *(peers, million, wide, rendered, scale, startup, soak, prioritized, interfaces, dataset, estimates),
         *(bounds, lossy_speed, video, continual, lidar, pictures),
         *(progressive, progressive_probes, progressive_speed, progressive_pictures),
         *(wire, deadlines, intake, weight_bytes, report),

@@ -114,6 +114,17 @@ def test_received_clips_of_format_2(format_2):
     assert_identical(ours.next_observations[:20], np.load(format_2 / "received.npy"))
 
 
+def test_old_files_can_be_mapped(format_2, tmp_path):
+    (tmp_path / "1").write_bytes(unpacked("format_1.b64"))
+    (tmp_path / "3").write_bytes(unpacked("format_3.b64"))
+    paths = [tmp_path / "1", format_2 / "mixed", format_2 / "received", format_2 / "memory", tmp_path / "3"]
+    for path, cls in zip(paths, [*[CompressedReplayBuffer] * 3, StreamMemory, Replay], strict=True):
+        whole, mapped = (getattr(each := cls.load(path, "cpu", mmap=mmap), "replay", each) for mmap in (False, True))
+        assert_identical(mapped.get(mapped.ids()), whole.get(whole.ids()))
+    with pytest.raises(ValueError, match="only its own class opens it"):
+        Replay.load(format_2 / "mixed")
+
+
 def test_the_bytes_of_a_sparse_track_of_format_2():
     codec, frames = Sparse(12, word_bytes=4), np.uint32([[1, 2, 3], [1, 7, 3], [9, 2, 8]]).view(np.uint8)
     header = struct.pack("<4q", 128, 3, 1, 8 * 88)
@@ -125,10 +136,14 @@ def test_the_bytes_of_a_sparse_track_of_format_2():
     assert_identical(codec.decode(track, 0, 3), frames)
 
 
-def test_a_replay_of_format_3_with_blocks_opens_whole_and_goes_on(tmp_path):
-    (tmp_path / "saved").write_bytes(unpacked("format_3.b64"))
-    replay = Replay.load(tmp_path / "saved")
-    assert [format_.codec.kind for format_ in replay.pages[-1].formats] == ["blocks"] * 3 + ["tiles"]
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_replay_with_blocks_opens_whole_and_goes_on(version, tmp_path):
+    (tmp_path / "saved").write_bytes(unpacked(f"format_{version}.b64"))
+    replay, closed = Replay.load(tmp_path / "saved"), Replay.load(tmp_path / "saved")
+    assert replay.pages.n_steps == {3: 14, 4: 7}[version]  # The rest are open.
+    if version == 4:
+        closed.flush()
+    assert [format_.codec.kind for format_ in closed.pages[-1].formats] == ["blocks"] * 3 + ["tiles"]
     assert [ids.tolist() for ids in replay.episodes()] == [[0, 2, 4, 6, 8], [1, 3, 5], [7, 9, 11], [10, 12, 14]]
     assert (replay.sample(22)["id"] == 14).sum() == 9  # The priorities add up to 22.
     for arguments in format_3_steps(8, 12):

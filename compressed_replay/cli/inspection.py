@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
+from .. import CompressedHerReplayBuffer, CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
 from ..arrays import Array
 from ..codecs.images import planes_of
 from ..codecs.layout import Layout
@@ -18,17 +18,17 @@ from .sheets import Cell
 Saved = CompressedReplayBuffer | Replay | StreamMemory
 
 _KINDS: dict[str, Any] = {
-    kind.KIND: kind for kind in (CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory)
+    kind.KIND: kind for kind in (CompressedReplayBuffer, CompressedHerReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory)
 }
 _MOST_LISTED = 20  # Distinct values of a field.
 _MOST_SUMMARISED_BYTES = 512  # Of one step's value.
 
 
-def load(path: Path, distortion: str | None) -> Saved:
-    kind = files.read(path)["metadata"].get("kind")
+def load(path: Path, distortion: str | None, mmap: bool = False) -> Saved:
+    kind = files.mapped(path)["metadata"].get("kind")
     if kind not in _KINDS:
         raise ValueError(f"{path} is not a saved buffer or stream memory: it holds {kind or 'something else'}.")
-    return _KINDS[kind].load(path, "cpu", distortion)
+    return _KINDS[kind].load(path, "cpu", distortion, mmap=mmap)
 
 
 def size_text(nbytes: float) -> str:

@@ -139,3 +139,8 @@ class Schema:
     def structured(self, records: Array) -> Array:
         """A view of uint8 (n, record bytes) that is indexed by column name."""
         return np.frombuffer(records, self.record)
+
+    @property
+    def keeps_ends(self) -> bool:
+        """Whether it has a column for ``ends``."""
+        return END in self.end_names
