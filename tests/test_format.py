@@ -1,6 +1,7 @@
 """The formats, pinned. A round trip would still pass if writer and reader changed together."""
 
 import base64
+import hashlib
 import io
 import lzma
 import pickle
@@ -15,7 +16,7 @@ from gymnasium import spaces
 from compressed_replay import CompressedReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory
 from compressed_replay.codecs.sparse import Sparse
 
-from .pinned.steps import FORMAT_1_SPACE, IMAGE, MIXED_SPACE, VECTOR, format_3_steps, stack, transitions
+from .pinned.steps import FORMAT_1_SPACE, IMAGE, MIXED_SPACE, VECTOR, format_3_steps, lossy_steps, stack, transitions
 from .streams import assert_identical, assert_same, fill, twins
 
 
@@ -155,3 +156,19 @@ def test_a_replay_with_blocks_opens_whole_and_goes_on(version, tmp_path):
         batch = replay.get(stream + 2 * np.arange(len(steps)))
         for name in replay.fields:
             assert_identical(batch[name], np.stack([step[name][stream] for step in steps]))
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_words_and_rounded_frames_of_format_4_open_whole_and_go_on(mmap, tmp_path):
+    (tmp_path / "saved").write_bytes(unpacked("format_4_lossy.b64"))
+    replay, count = Replay.load(tmp_path / "saved", mmap=mmap), 40 if mmap else 60
+    assert hashlib.sha256(replay.get(replay.ids())["ramp"].tobytes()).hexdigest()[:16] == "831ea11684ba686b"
+    assert [format_.codec.kind for format_ in replay.pages[-1].formats] == ["words", "rounded"]
+    for step in lossy_steps(40, count):
+        replay.add(step)
+    if not mmap:
+        replay.flush()
+        assert replay.stats()["frames_by_level"][0] == 0
+    for name, values in replay.get(replay.ids(), ["ramp", "noise"]).items():
+        if name != "id":
+            assert np.abs(values.astype(int) - [step[name][0] for step in lossy_steps(0, count)]).max() == 9

@@ -18,7 +18,8 @@ from .sheets import Cell
 Saved = CompressedReplayBuffer | Replay | StreamMemory
 
 _KINDS: dict[str, Any] = {
-    kind.KIND: kind for kind in (CompressedReplayBuffer, CompressedHerReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory)
+    kind.KIND: kind
+    for kind in (CompressedReplayBuffer, CompressedHerReplayBuffer, PrioritizedReplayBuffer, Replay, StreamMemory)
 }
 _MOST_LISTED = 20  # Distinct values of a field.
 _MOST_SUMMARISED_BYTES = 512  # Of one step's value.
