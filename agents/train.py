@@ -95,6 +95,8 @@ def _finish(folder: RunFolder, agent: Agent, run: Run, progress: Progress, n_gam
     with replacing(folder.model) as partial:
         agent.save(partial)
     scores = evaluate(agent, run, n_games)
+    if isinstance(agent.replay_buffer, CompressedReplayBuffer):
+        agent.replay_buffer.flush()  # Its size then does not depend on how full the open segments happen to be.
     summary = {
         "steps": agent.num_timesteps,
         "mean_return": float(np.mean(scores)),

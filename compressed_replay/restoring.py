@@ -141,15 +141,17 @@ def _reopen(store: Store, state: State, formats: list[Format], lengths: Array, r
             field.writer.check()
         fields.append(field)
 
-    shape = store.n_streams, None, store.schema.record.itemsize
-    records = checked(viewed(state["records"]), np.uint8, *shape, copy=not read_only)
-    require(max(lengths.max(), 1) <= records.shape[1] <= 2 * MAX_RECORDS, "an open segment does not fit its room")
+    longest, room = int(lengths.max()), int(state["room"])
+    records = checked(
+        viewed(state["records"]), np.uint8, store.n_streams, longest, store.schema.record.itemsize, copy=False
+    )
+    require(max(longest, 1) <= room <= 2 * MAX_RECORDS, "an open segment does not fit its room")
     pages, _, progress = store.contents
     store.commit(
         pages, None, Progress(progress.steps[NEXT] - lengths, progress.clock - int(lengths.sum()), store.window)
     )
-    block = store.open(fields, records.shape[1])
+    block = store.open(fields, room)
     earlier = store.contents.progress
     earlier.steps, earlier.totals, earlier.arrivals = progress.steps, progress.totals, progress.arrivals
-    block.records, block.is_sound = records, bool(state["is_sound"])
-    block.longest, block.clock = int(lengths.max()), progress.clock
+    block.records[:, :longest], block.is_sound = records, bool(state["is_sound"])
+    block.longest, block.clock = longest, progress.clock

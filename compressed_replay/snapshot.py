@@ -75,7 +75,8 @@ def _block_state(block: Block) -> State:
     return {
         "lengths": block.lengths,
         "is_sound": block.is_sound,
-        "records": block.records,
+        "records": block.records[:, : block.lengths.max()],
+        "room": block.records.shape[1],
         "fields": [
             {"tracks": field.writer.tracks, "memory": [*field.memory(), *field.writer.memory()]}
             for field in block.fields

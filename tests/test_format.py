@@ -162,7 +162,7 @@ def test_a_replay_with_blocks_opens_whole_and_goes_on(version, tmp_path):
 def test_words_and_rounded_frames_of_format_4_open_whole_and_go_on(mmap, tmp_path):
     (tmp_path / "saved").write_bytes(unpacked("format_4_lossy.b64"))
     replay, count = Replay.load(tmp_path / "saved", mmap=mmap), 40 if mmap else 60
-    assert hashlib.sha256(replay.get(replay.ids())["ramp"].tobytes()).hexdigest()[:16] == "831ea11684ba686b"
+    assert hashlib.sha256(replay.get(replay.ids())["ramp"].tobytes()).hexdigest()[:16] == "64310d4b7bbd5376"
     assert [format_.codec.kind for format_ in replay.pages[-1].formats] == ["words", "rounded"]
     for step in lossy_steps(40, count):
         replay.add(step)

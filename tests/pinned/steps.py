@@ -50,7 +50,7 @@ def format_3_steps(first, last):
 def lossy_steps(start, stop):
     rows, columns, channels = np.indices((16, 18, 3))
     for step in range(start, stop):
-        ramp = (9 * rows + 5 * (columns + step // 2) + 60 * channels).astype(np.uint8)
+        ramp = (9 * rows + columns * step // 4 + 61 * channels**2).astype(np.uint8)
         yield {
             "ramp": ramp[None],
             "noise": ((rows * 37 + columns * 101 + step) ** 2 % 251).astype(np.uint8)[None, ..., 0],

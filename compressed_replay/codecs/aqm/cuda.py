@@ -1,25 +1,24 @@
 """The decoder's network on a GPU. The host reads the codes, and sends the words and those residuals that there are."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from ...arrays import Array
 from ...kernels.parcel import Parcel
-from .entropy import Codes
+from .entropy import Codes, EntropyCoder
 from .painter import Painter
-
-if TYPE_CHECKING:
-    from .decoder import WordDecoder
 
 _BYTES_AT_ONCE = 32 << 20  # Of frames. The network's units take about twenty times as much.
 
 
 class NetworkDecoder:
-    def __init__(self, codec: WordDecoder) -> None:
-        self._coder, self._frame_bytes, self._present = codec.coder, codec.frame_bytes, lambda: codec.painter
+    """:param present: gives the codec's painter, which changes if it drifts."""
+
+    def __init__(self, coder: EntropyCoder, present: Callable[[], Painter], frame_bytes: int) -> None:
+        self._coder, self._present, self._frame_bytes = coder, present, frame_bytes
         self._original: Painter | None = None
 
     def stage(self, requests: Array, parcel: Parcel, faults: Any) -> tuple[Callable[[], Any], Array]:

@@ -46,7 +46,7 @@ class WordDecoder(Codec):
     def device_decoder(self) -> DeviceDecoder:
         from .cuda import NetworkDecoder
 
-        return NetworkDecoder(self)
+        return NetworkDecoder(self.coder, lambda: self.painter, self.frame_bytes)
 
     def read(self, requests: Array, out: Array) -> None:
         picks, slots = np.empty(out.shape[:2], np.int64), requests[:, tracks.SLOT].copy()
