@@ -207,8 +207,6 @@ def soak(data: Results) -> Lines:
         {
             "Exact, MB": megabytes("exact", "nbytes"),
             "its peak": megabytes("exact", "peak"),
-            "Lossy, MB": megabytes("lossy", "nbytes"),
-            "its peak ": megabytes("lossy", "peak"),
             "Keeping all, MB": megabytes("whole", "nbytes"),
             "Rest of the process, MB": (lambda row: row["other_bytes"] / 1e6, ".0f"),
         },

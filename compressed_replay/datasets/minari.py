@@ -1,7 +1,6 @@
 """Read and write Minari's data sets, through Minari itself. Needs the ``minari`` extra."""
 
 import itertools
-import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -73,9 +72,7 @@ class MinariReader:
                 yield {name: values[i : i + 1] for name, values in fields.items()}, i == count - 1
             first_step += count
         # As one array, so that the time to open the file does not grow with its episodes.
-        state = plain_data.state_of_named("the episodes' metadata", notes)
-        text = json.dumps(state, default=lambda data: {"hex": data.tobytes().hex()})
-        self._own["episodes"] = np.frombuffer(text.encode(), np.uint8)
+        self._own["episodes"] = plain_data.packed(plain_data.state_of_named("the episodes' metadata", notes))
 
     def _fields_of(self, number: int, episode: State) -> dict[str, Array]:
         count = len(episode["rewards"])
@@ -174,10 +171,7 @@ class _Exporter:
         twins = [NEXT + name for name in others]
         self._infos = {name: own.get("infos", {}).get(name, (name,)) for name in others if name not in twins}
         self._chained = [name for name in (*self._obs_names, *self._infos) if NEXT + name in replay.fields]
-        self._saved_notes = {}
-        if "episodes" in own:
-            state = json.loads(own["episodes"].tobytes(), object_hook=lambda node: bytes.fromhex(node["hex"]))
-            self._saved_notes = plain_data.value_from(state)
+        self._saved_notes = plain_data.unpacked(own["episodes"]) if "episodes" in own else {}
         self.notes: list[State] = []  # The metadata of each episode.
 
     def parts(self, advance: Callable[[int], Any]) -> Iterator[State]:

@@ -1,9 +1,7 @@
 """Hindsight replay (Andrychowicz et al., *Hindsight Experience Replay*, NeurIPS 2017), as SB3 does it."""
 
-import base64
 import copy
 import functools
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -214,7 +212,7 @@ class CompressedHerReplayBuffer(CompressedReplayBuffer, HerReplayBuffer):  # typ
         }
         if "infos" in vars(self):
             with suppress(TypeError):  # They then count as an added attribute, which only a pickle can keep.
-                state["infos"] = _packed_infos(self.infos[:size])
+                state["infos"] = plain_data.packed(plain_data.state_of(self.infos[:size].reshape(-1).tolist()))
         return state
 
     def _added_attributes(self, state: State) -> dict[str, Any]:
@@ -237,7 +235,7 @@ class CompressedHerReplayBuffer(CompressedReplayBuffer, HerReplayBuffer):  # typ
         for rows in self.ep_start[:size], self.ep_length[:size], self._current_ep_start:
             require(((rows >= 0) & (rows <= size)).all(), "an episode lies outside the buffer")
         if "infos" in state:
-            self.infos[:size] = _unpacked_infos(state["infos"]).reshape(size, self.n_envs)
+            self.infos[:size] = np.fromiter(plain_data.unpacked(state["infos"]), object).reshape(size, self.n_envs)
 
     @classmethod
     def from_stock(cls, source: Any, **options: Any) -> NoReturn:
@@ -252,15 +250,3 @@ def _strategy(given: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
     if not isinstance(strategy, GoalSelectionStrategy):
         raise ValueError(f"goal_selection_strategy must be one of {', '.join(KEY_TO_GOAL_STRATEGY)}, not {given!r}.")
     return strategy
-
-
-def _packed_infos(infos: Array) -> Array:
-    """As the bytes of JSON, since a file's header has no room for a dict a step."""
-    state = plain_data.state_of(infos.reshape(-1).tolist())
-    text = json.dumps(state, default=lambda array: {"base64": base64.b64encode(array).decode()})
-    return np.frombuffer(text.encode(), np.uint8)
-
-
-def _unpacked_infos(packed: Array) -> Array:
-    state = json.loads(packed.tobytes(), object_hook=lambda node: base64.b64decode(node["base64"]))
-    return np.fromiter(plain_data.value_from(state), object)

@@ -1,12 +1,14 @@
 """Users' own values as saved state, so that they need no pickle."""
 
 import ast
+import base64
+import json
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
-from ..arrays import is_tensor
+from ..arrays import Array, is_tensor
 
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
@@ -64,3 +66,14 @@ def value_from(state: Any) -> Any:
 
         return torch.from_numpy(value_from(content))
     return (_CONTAINERS | _MAPPINGS)[kind](map(value_from, content))
+
+
+def packed(state: Any) -> Array:
+    """A value's state as the bytes of JSON, for one with too many parts for a file's header."""
+    text = json.dumps(state, default=lambda array: {"base64": base64.b64encode(array).decode()})
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def unpacked(data: Array) -> Any:
+    """The value whose state was packed."""
+    return value_from(json.loads(data.tobytes(), object_hook=lambda node: base64.b64decode(node["base64"])))
