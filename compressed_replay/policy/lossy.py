@@ -26,7 +26,9 @@ from .teacher import Teacher
 _TRIAL_FRAMES = 1024  # Frames that come by between two trials, at the full pace of training.
 _HORIZON_FRAMES = 8192  # The most that a newer decoder is expected to serve.
 _SERVICE = 8  # Times its own size, which holds decoders to a small share of the memory.
-_IDLE_TRIALS = 4  # A model that has stored nothing for so many is given up.
+# A model that has stored nothing for so many trials is given up. One that it loses to rounding counts as several,
+# since a young exact codebook may keep its pages for long against a model that will win in the end.
+_IDLE_TRIALS, _LOST_TRIAL = 12, 3
 _WITNESS_BYTES = 16 << 10
 _REVISIT_DRAWS = 64
 
@@ -123,7 +125,9 @@ class LossyRecoder:
 
         most_bytes = math.inf if self._is_forced else self._contest.most_bytes(page, self.number, store.pages)
         coded, n_bytes = None, int(self._rate * count)
-        if n_bytes <= 1.25 * most_bytes:  # Else it is not worth the time to find out.
+        # A decoder that has been losing is not given the time for a page on which it is likely to lose again.
+        is_losing = isinstance(self.format.codec, WordDecoder) and self._idle_trials > 1
+        if not (is_losing and n_bytes > 1.25 * most_bytes):
             coded = self._tracks(page)
             n_bytes = sum(map(len, coded)) if coded else count * codec.frame_bytes
             if n_bytes / count > 1.5 * self._rate and not (self._just_tried or self._config.drift):
@@ -166,10 +170,12 @@ class LossyRecoder:
         (seen, unseen), tried = samples.trial_frames(frames, pages, self.number, layout, self._rng), []
         if teacher.trainer and teacher.is_ready:
             tried.append(recodings.best_level(teacher.trainer, self._levels_to_try(), self._criterion, seen, unseen))
-            self._n_trials, self._idle_trials = self._n_trials + 1, self._idle_trials + 1
         if not (tried and self._is_forced):
             tried.append(recodings.best_rounding(teacher.geometry, self._criterion, unseen))
         best, rate = recodings.best_of(tried)
+        if tried[0][0].encoder:
+            self._n_trials += 1
+            self._idle_trials += 1 if best.encoder else _LOST_TRIAL
         if self._present and self.format:
             track, present = self._present[1].track(unseen, self._criterion, self._config), self._present[1]
             self._rate = unseen.shape[1] if track is None else len(track) / len(unseen)
