@@ -39,9 +39,9 @@ def bounds(
 
 
 def lossy_speed(
-    sources: tuple[str, ...] = ("walker", "ViZDoom", "Crafter", "Enduro"),
+    sources: tuple[str, ...] = ("walker", "Crafter", "Enduro"),
     max_error: int = 16,
-    steps: int = 6000,
+    steps: int = 4000,
     out: Path = results.FOLDER,
 ) -> None:
     """The time of add and sample with max_error, beside the exact buffer's and a step of the env."""

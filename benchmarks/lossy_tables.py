@@ -37,7 +37,8 @@ def bounds(data: Results) -> Lines:
     for source in sources_of(data):
         exact = results[f"{source}/exact"]
         titles = [source, f"{exact['nbytes'] / steps:,.0f}"]
-        for bound in (key.split("/")[1] for key in results if key.startswith(f"{source}/") and key.endswith("/conv")):
+        own = [key.split("/")[1] for key in results if key.startswith(f"{source}/") and key.endswith("/conv")]
+        for bound in sorted(own, key=int):
             zstd, table, conv = (results[f"{source}/{bound}/{name}"] for name in ("zstd", "table", "conv"))
             zstd_bytes = zstd["nbytes"] + exact["metadata_bytes"]
             ours = [cell for row in (table, conv) for cell in (f"{row['nbytes'] / steps:,.0f}", _shares(row))]

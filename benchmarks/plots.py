@@ -40,7 +40,7 @@ def memory(data: Results) -> Figure:
 
 
 def video(data: Results) -> Figure:
-    figure, sources = Figure((10, 3.6), layout="constrained"), lossy_tables.sources_of(data)
+    figure, sources = Figure((8, 3.6), layout="constrained"), lossy_tables.sources_of(data)
     for axes, source in zip(figure.subplots(1, len(sources), sharey=True, squeeze=False)[0], sources, strict=True):
         for (name, (sizes, psnrs)), marker in zip(lossy_tables.video_curves(data, source).items(), "osD^", strict=True):
             axes.plot(sizes, psnrs, marker=marker, ms=4, label=name)

@@ -21,7 +21,7 @@ _CRFS, _QUALITIES = (14, 17, 20, 23, 26, 29, 32, 35), (20, 40, 60, 75, 85, 92, 9
 
 
 def video(
-    sources: tuple[str, ...] = ("walker", "cheetah", "ViZDoom"),
+    sources: tuple[str, ...] = ("walker", "cheetah"),
     least_psnrs: tuple[int, ...] = (31, 35),
     steps: int = 30_000,
     out: Path = results.FOLDER,
