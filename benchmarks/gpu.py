@@ -59,6 +59,7 @@ def compare(
     source: str, steps: int, device: str, batch_size: int = _BATCH_SIZE, n_turns: int = 100, **lossy: Any
 ) -> dict[str, Any]:
     recording = recorded(source, steps)
+    spaces: tuple[Any, Any]
     options: dict[str, Any] = {}
     if recording.depth == 1:
         spaces, play = rendered.spaces_of(recording), partial(rendered.stacked, recording, steps)

@@ -44,7 +44,7 @@ def video(data: Results) -> Figure:
     for axes, source in zip(figure.subplots(1, len(sources), sharey=True, squeeze=False)[0], sources, strict=True):
         for (name, (sizes, psnrs)), marker in zip(lossy_tables.video_curves(data, source).items(), "osD^", strict=True):
             axes.plot(sizes, psnrs, marker=marker, ms=4, label=name)
-        axes.set(title=source, xscale="log", xlabel="bytes a frame", ylabel="PSNR, dB", ylim=(28, 40), xlim=(100, 5000))
+        axes.set(title=source, xscale="log", xlabel="bytes a frame", ylabel="PSNR, dB", ylim=(28, 40), xlim=(50, 5000))
         axes.grid(alpha=0.3, which="both")
         axes.label_outer()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)

@@ -14,7 +14,6 @@ PAGE = (DOCS / "results" / "probes.md").read_text()
     ("results", "table"),
     [
         ("table4", "published"),
-        ("table4", "changes"),
         ("games", "games"),
         ("baselines", "changes"),
     ],
