@@ -59,17 +59,14 @@ def compare(
     source: str, steps: int, device: str, batch_size: int = _BATCH_SIZE, n_turns: int = 100, **lossy: Any
 ) -> dict[str, Any]:
     recording = recorded(source, steps)
-    spaces: tuple[Any, Any]
     options: dict[str, Any] = {}
     if recording.depth == 1:
         spaces, play = rendered.spaces_of(recording), partial(rendered.stacked, recording, steps)
         options["n_steps"] = rendered.N_STEPS
     else:
         spaces, play = recording.spaces, partial(recording.transitions, steps)
-    ours, stock = (
-        CompressedReplayBuffer(steps, *spaces, device, **options, **lossy),
-        rivals.stock(steps, *spaces, **options),
-    )
+    ours = CompressedReplayBuffer(steps, spaces[0], spaces[1], device, **options, **lossy)
+    stock = rivals.stock(steps, *spaces, **options)
     stock.device = torch.device(device)
     timing.time_adds(ours, play())
     timing.time_adds(stock, play())
